@@ -1,0 +1,46 @@
+"""Individualized treatment rules that withstand population shift and heavy tails.
+
+Names load on first use, so that applying a saved rule needs neither Pyomo nor scikit-learn.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "core.errors": (
+        "DritrError", "DritrWarning", "EditError", "InfeasibleError", "InputError",
+        "LicenceError", "OverlapError", "SolverError",
+    ),
+    "core.solution": ("Solution", "Status"),
+    "core.worst_case": ("worst_case",),
+    "data.rules": ("Rule", "load_rule"),
+    "data.sample": ("load_opt",),
+    "estimators.a_learning": ("RobustALearner",),
+    "estimators.calibration": ("CalibratedDRITR",),
+    "estimators.dr_itr": ("DRITR",),
+    "estimators.marginal_quantile": ("MarginalQuantileITR",),
+    "estimators.q_learning": ("PenalizedQLearner",),
+    "estimators.residual_weighted": ("ResidualWeightedITR",),
+    "exchange.comparison": ("compare",),
+    "exchange.exports": ("export",),
+    "exchange.instances": ("Instance",),
+    "formulations.edits": (
+        "AtMost", "Bounds", "Fix", "IntegerPoints", "LinearConstraint", "Shrink", "Sign",
+    ),
+    "inference.evaluation": ("cross_evaluate", "evaluate"),
+    "solving.forms": ("solve",),
+}  # fmt: skip
+_MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("dritr-models")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

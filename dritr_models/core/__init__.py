@@ -1,0 +1,1 @@
+"""Losses, problem records, worst-case risk and errors. NumPy and SciPy only."""

@@ -1,0 +1,121 @@
+"""A design matrix that is never written out whole."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dritr_models.core.arrays import Array, Index, sample_rows
+
+_CELLS_IN_CACHE = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Column blocks side by side, each a matrix whose rows may be multiplied by a factor.
+
+    A-learning's design is ``[(A - π) * W, X]``. Held like this it shares the trial's one matrix of
+    covariates, so it takes no memory of its own.
+    """
+
+    blocks: tuple[tuple[Array, Array | None], ...]
+
+    @classmethod
+    def dense(cls, matrix: Array) -> "Design":
+        return cls(((matrix, None),))
+
+    @classmethod
+    def of(cls, *blocks: tuple[Array, Array | None]) -> "Design":
+        """The blocks as one design. A small one is multiplied out, which is then faster."""
+        design = cls(blocks)
+        small = design.height * design.width <= 3 * _CELLS_IN_CACHE
+        return cls.dense(design.rows(slice(None))) if small else design
+
+    @property
+    def height(self) -> int:
+        return len(self.blocks[0][0])
+
+    @cached_property
+    def width(self) -> int:
+        return sum(matrix.shape[1] for matrix, _ in self.blocks)
+
+    def times(self, theta: Array) -> Array:
+        """``Z @ theta``."""
+        total, first = None, 0
+        for matrix, factor in self.blocks:
+            part = matrix @ theta[first : first + matrix.shape[1]]
+            if factor is not None:
+                part *= factor
+            total = part if total is None else np.add(total, part, out=total)
+            first += matrix.shape[1]
+        assert total is not None
+        return total
+
+    def weighted_sum(self, weights: Array) -> Array:
+        """``weights @ Z``."""
+        return np.concatenate(
+            [(weights if by is None else weights * by) @ matrix for matrix, by in self.blocks]
+        )
+
+    def rows(self, index: Index | slice) -> Array:
+        """``Z[index]``, as a new matrix."""
+        count = len(range(self.height)[index]) if isinstance(index, slice) else len(index)
+        columns, first, source, taken = np.empty((self.width, count)), 0, None, np.empty(0)
+        for matrix, factor in self.blocks:
+            if matrix is not source:
+                source, taken = matrix, _take_columns(matrix.T, index)
+            columns[first : first + len(taken)] = taken
+            if factor is not None:
+                columns[first : first + len(taken)] *= factor[index]
+            first += len(taken)
+        return columns.T
+
+    def gram(self, weights: Array, index: Index | None = None) -> Array:
+        """``Z' diag(weights) Z`` over the rows `index`, or over all. Weights may be negative."""
+        total = np.zeros((self.width, self.width))
+        step = max(_CELLS_IN_CACHE // self.width, 1024)
+        for first in range(0, len(weights), step):
+            part = slice(first, first + step)
+            rows = self.rows(part if index is None else index[part])
+            total += (rows.T * weights[part]) @ rows
+        return total
+
+    @cached_property
+    def row_norms(self) -> Array:
+        """Each row's length: how far its residual can move with the coefficients."""
+        total, source, squares = np.zeros(self.height), None, np.empty(0)
+        for matrix, factor in self.blocks:
+            if matrix is not source:
+                source, squares = matrix, np.einsum("ij,ij->i", matrix, matrix)
+            total += squares if factor is None else squares * factor * factor
+        return np.sqrt(total, out=total)
+
+
+def _take_columns(matrix: Array, index: Index | slice) -> Array:
+    if isinstance(index, slice) or not matrix.flags.c_contiguous:
+        return matrix[:, index]
+    return matrix.take(index, axis=1)  # twice as fast as indexing, but it copies other layouts
+
+
+def redundant_columns(design: Design, order: Index | slice = slice(None)) -> list[int]:
+    """The places in `order` of the columns that are linear combinations of earlier ones."""
+    sample = sample_rows(design.height, max(1000, 10 * design.width))
+    found = _dependent(design.gram(np.ones(len(sample)), sample)[order][:, order])
+    if found and len(sample) < design.height:  # a rare category may be missing from the sample
+        found = _dependent(design.gram(np.ones(design.height))[order][:, order])
+    return found
+
+
+def _dependent(gram: Array) -> list[int]:
+    lengths = np.sqrt(gram.diagonal())
+    lengths[lengths <= 1e-10 * lengths.max()] = np.inf
+    rest = gram / np.outer(lengths, lengths)
+    if np.linalg.eigvalsh(rest)[0] > 1e-10:
+        return []
+    found = []
+    for j in range(len(rest)):
+        if rest[j, j] <= 1e-10:
+            found.append(j)
+        else:
+            rest[j:, j:] -= np.outer(rest[j:, j], rest[j:, j] / rest[j, j])
+    return found

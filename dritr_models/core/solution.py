@@ -1,0 +1,47 @@
+"""The record of how a rule was solved."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    """What is known of an answer, in the same words for every solver."""
+
+    OPTIMAL = "optimal"
+    """A global optimum."""
+    STATIONARY = "stationary"
+    """A stationary point of a non-convex objective."""
+    TIME_LIMIT = "time_limit"
+    """The best answer found when time ran out."""
+    FEASIBLE = "feasible"
+    """An answer that meets every constraint, with no claim that it is optimal."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    """How a rule was solved. It holds no solver and no model, so it pickles."""
+
+    solver: str
+    status: Status
+    objective: float
+    """Recomputed over all rows, with the user's penalty."""
+    form: str
+    """"convex", "majorant", "joint" or "exact"."""
+    model_class: str
+    """"LP", "QP", "QCQP", "NLP", or one of them after "MI", as edited."""
+    iterations: int = 1
+    history: tuple[float, ...] = field(default=(), repr=False)
+    """The objective after each iteration."""
+    gap: float | None = None
+    """The objective's distance from `bound`; None where nothing is proven."""
+    bound: float | None = None
+    """A proven lower bound on the objective."""
+    seconds: float = 0.0
+    solver_seconds: float = 0.0
+    """The part of `seconds` spent inside solvers."""
+    rows: int = 0
+    explicit_rows: int = 0
+    """The rows written out in the last model. The others were folded, and then checked."""
+    message: str = ""
+    log: str = field(default="", repr=False)
+    """What the solver printed for the last model."""
