@@ -1,0 +1,160 @@
+"""What the cells of a column mean: numbers, dates, labels, or nothing."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from dritr_models.core.arrays import Array, Index
+from dritr_models.core.errors import InputError
+
+Kind = Literal["number", "date", "category"]
+
+MISSING_WORDS = frozenset({"", ".", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"})
+_TRUTH = {"true": 1.0, "false": 0.0}
+_ALMOST_A_NUMBER = re.compile(r"[-+−]?[$€£]?\s*\d[\d\s.,']*(%|[$€£])?")
+_DATE = re.compile(r"\d{1,4}[-/. ]?([a-z]{3,9}|(?<=[-/.])\d{1,2}(?=[-/.]))[-/. ,]*\d{1,4}([t ].*)?")
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A column as codes into its distinct values. Spellings of one value share a code."""
+
+    codes: Index
+    """-1 where the cell is missing."""
+    keys: list[str]
+    values: list[Any]
+    """The first spelling of each value."""
+
+
+def label_key(value: Any) -> str:
+    """The same text for every spelling of a value: "No " and "no", or 1, 1.0, "1" and True."""
+    text = " ".join(str(value).split()).casefold()
+    number = _TRUTH.get(text, _as_float(text))
+    if number is None or text in MISSING_WORDS:
+        return text
+    if text.lstrip("+-").isdecimal():
+        return str(int(text))  # a long ID has more digits than a float
+    return str(int(number)) if number.is_integer() else repr(number)
+
+
+def read_labels(column: pd.Series) -> Labels:
+    try:
+        codes, distinct = pd.factorize(column)
+    except TypeError as error:
+        raise InputError(f"Column {column.name!r} must hold one plain value per cell.") from error
+    values: dict[str, Any] = {}
+    keys = [label_key(value) for value in distinct]
+    for key, value in zip(keys, distinct.tolist(), strict=True):
+        if key not in MISSING_WORDS:
+            values.setdefault(key, " ".join(value.split()) if isinstance(value, str) else value)
+    position = {key: j for j, key in enumerate(values)}
+    recode = np.array([position.get(key, -1) for key in keys] + [-1], dtype=np.intp)
+    return Labels(recode[codes], list(values), list(values.values()))
+
+
+def infer_kind(column: pd.Series) -> Kind:
+    """Text is a number or a date if most of it looks so: one typo must not make categories."""
+    if types.is_datetime64_any_dtype(column):
+        return "date"
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return "category"
+    if types.is_numeric_dtype(column) or types.is_timedelta64_dtype(column):
+        return "number"
+    labels = read_labels(column.iloc[:: max(len(column) // 5000, 1)])
+    counts = np.bincount(labels.codes[labels.codes >= 0], minlength=len(labels.keys))
+    dates = [_DATE.fullmatch(key) is not None for key in labels.keys]
+    if 2 * counts[dates].sum() > counts.sum():
+        return "date"
+    numbers = [
+        _as_float(key) is not None or _ALMOST_A_NUMBER.fullmatch(key) is not None
+        for key in labels.keys
+    ]
+    return "number" if 2 * counts[numbers].sum() >= counts.sum() else "category"
+
+
+def read_numbers(column: pd.Series, remedy: str = "Correct it or leave the cell empty.") -> Array:
+    """The column as floats, with NaN where it is missing. It may share the column's memory."""
+    if types.is_timedelta64_dtype(column):
+        column = column / pd.Timedelta(days=1)
+    if column.dtype == np.float64:
+        return column.to_numpy()
+    if types.is_numeric_dtype(column) and not types.is_complex_dtype(column):
+        return column.to_numpy(dtype=float, na_value=np.nan)
+    try:
+        return column.astype(float).to_numpy()
+    except (TypeError, ValueError):
+        labels = read_labels(column)
+    numbers = [_as_float(key) for key in labels.keys]
+    if None in numbers:
+        bad = numbers.index(None)
+        raise InputError(
+            f"Column {column.name!r} must hold numbers, but has {labels.values[bad]!r} in "
+            f"{row_name(column, int(np.argmax(labels.codes == bad)))}. {remedy}"
+        )
+    return np.array([*numbers, np.nan], dtype=float)[labels.codes]
+
+
+def read_dates(column: pd.Series) -> Array:
+    """The column as days since 1970. A spelling that could be two dates is refused."""
+    if not types.is_datetime64_any_dtype(column):
+        labels = read_labels(column)
+        parsed = _parse_dates(pd.Series(labels.values, dtype=str), column.name)
+        return np.append(read_dates(parsed), np.nan)[labels.codes]
+    since = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+    return read_numbers(since)
+
+
+def check_finite(values: Array, column: pd.Series) -> None:
+    """Refuse infinite values, and ones whose squares would be."""
+    huge = np.abs(values) > 1e150
+    if huge.any():
+        raise InputError(
+            f"Column {column.name!r} has an infinite or impossibly large value in "
+            f"{row_name(column, int(huge.argmax()))}. Correct it or leave the cell empty."
+        )
+
+
+def row_name(column: pd.Series, position: int) -> str:
+    """A row as its owner knows it: by the index, whose name a file reader sets to "line"."""
+    return f"{column.index.name or 'row'} {column.index[position]}"
+
+
+def _parse_dates(texts: pd.Series, name: object) -> pd.Series:
+    if texts.str.match(r"\d{4}\D").all():
+        readings = [pd.to_datetime(texts, format="mixed", errors="coerce", utc=True)]
+    else:
+        first, second = (
+            texts.str.extract(r"^(\d{1,2})\D(\d{1,2})\D")[side].astype(float).max()
+            for side in (0, 1)
+        )
+        if first > 12 and second > 12:
+            raise InputError(f"Column {name!r} mixes date orders. Write dates as 2024-01-31.")
+        orders = [True] if first > 12 else [False] if second > 12 else [True, False]
+        readings = [
+            pd.to_datetime(texts, format="mixed", dayfirst=order, errors="coerce", utc=True)
+            for order in orders
+        ]
+    doubtful = readings[0].isna() | (readings[0] != readings[-1])
+    if doubtful.any():
+        raise InputError(
+            f"Column {name!r} holds dates, but {texts[doubtful].iloc[0]!r} is not one date for "
+            "certain. Write dates as 2024-01-31."
+        )
+    return readings[0]
+
+
+def _as_float(text: str) -> float | None:
+    try:
+        return None if "_" in text else float(text)
+    except ValueError:
+        return None
+
+
+def plain_label(value: Any) -> bool | int | float | str:
+    """A label as JSON can hold it."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if isinstance(value, bool | int | float | str) else str(value)

@@ -1,0 +1,269 @@
+"""A trial as validated arrays: what every estimator and every evaluation starts from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dritr_models.core.arrays import Array, Index
+from dritr_models.core.design import Design
+from dritr_models.core.errors import InputError
+from dritr_models.core.problems import RuleSpace
+from dritr_models.data.arms import Arms, check_arms, read_arms
+from dritr_models.data.cells import check_finite, read_labels, read_numbers, row_name
+from dritr_models.data.encoding import Encoding, learn_encoding
+from dritr_models.data.overlap import check_given_propensity
+from dritr_models.data.tables import align, as_frame, get_column
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """The usable rows of a trial."""
+
+    encoding: Encoding
+    features: Array
+    """A column of ones, then the standardised features."""
+    outcome: Array
+    """As recorded. NaN throughout if only a ready effect was given."""
+    treated: Array
+    """1 for the second arm and 0 for the first. NaN throughout if no arms were given."""
+    weights: Array
+    """Sampling weights, with mean 1."""
+    propensity: Array | None
+    """Each row's known chance of the second arm."""
+    effect: Array | None
+    """A ready estimate of each row's effect, on the recorded scale."""
+    clusters: Index | None
+    rows: Index
+    """Each row's position in the user's table."""
+    arms: Arms
+    higher_is_better: bool
+    sources: dict[str, str | float]
+    """Where the outcome, treatment, propensity, sample_weight and clusters came from."""
+    notes: tuple[str, ...] = ()
+    whole: "Trial | None" = None
+    """The trial that these rows were taken from."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def direction(self) -> float:
+        return 1.0 if self.higher_is_better else -1.0
+
+    @cached_property
+    def benefit(self) -> Array:
+        """The outcome, signed so that larger is better."""
+        return self.outcome if self.higher_is_better else -self.outcome
+
+    @property
+    def plain_features(self) -> Array:
+        """The standardised covariates, without the ones and without requested terms."""
+        return self.features[:, 1 : self.encoding.plain_count + 1]
+
+    def columns(self, chosen: Index) -> Array:
+        """Some columns of `features`, with no copy if they are the first few."""
+        if chosen[-1] == len(chosen) - 1:
+            whole = len(chosen) == self.features.shape[1]
+            return self.features if whole else self.features[:, : len(chosen)]
+        return np.asfortranarray(self.features[:, chosen])
+
+    def rule_space(self, chosen: Index, unit: float = 1.0) -> RuleSpace:
+        """The space of rules on these columns. Edits can name every patient, even in a fold."""
+        everyone, encoding, slopes = self.whole or self, self.encoding, chosen[1:] - 1
+        return RuleSpace(
+            names=tuple(encoding.features[j].name for j in slopes),
+            covariates=tuple(encoding.features[j].covariates for j in slopes),
+            center=encoding.center[slopes],
+            spread=encoding.spread[slopes],
+            features=everyone.columns(chosen),
+            patients=everyone.rows,
+            unit=unit,
+        )
+
+    def take(self, index: Index) -> "Trial":
+        """A fold or a resample, with the same encoding. A repeated row becomes a heavier one."""
+        index, repeats = np.unique(index, return_counts=True)
+        weights = self.weights[index] * repeats
+        return replace(
+            self,
+            features=Design.dense(self.features).rows(index),
+            outcome=self.outcome[index],
+            treated=self.treated[index],
+            weights=weights / weights.mean(),
+            propensity=None if self.propensity is None else self.propensity[index],
+            effect=None if self.effect is None else self.effect[index],
+            clusters=None if self.clusters is None else self.clusters[index],
+            rows=self.rows[index],
+            notes=(),
+            whole=self.whole or self,
+        )
+
+
+def read_trial(
+    X: Any,
+    y: Any,
+    treatment: Any,
+    *,
+    propensity: Any = None,
+    sample_weight: Any = None,
+    clusters: Any = None,
+    effect: Any = None,
+    arms: Sequence[Any] | None = None,
+    higher_is_better: bool = True,
+    terms: Sequence[str] = (),
+    order_matters_for: str | None = None,
+    encoding: Encoding | None = None,
+) -> Trial:
+    """Validate the user's inputs. Each is one value per row, or the name of a column of `X`.
+
+    The encoding is learned from the usable rows, unless one is given.
+    """
+    if not isinstance(higher_is_better, bool | np.bool_):
+        raise InputError(f"higher_is_better must be True or False; got {higher_is_better!r}.")
+    if effect is None and (y is None or treatment is None):
+        raise InputError("Give the outcome y and each patient's arm: fit(X, y, treatment=...).")
+    given = {"y": y, "treatment": treatment, "sample_weight": sample_weight}
+    given |= {"clusters": clusters, "effect": effect}
+    constant = float(propensity) if isinstance(propensity, Real) else None
+    given["propensity"] = propensity if constant is None else None
+    frame, columns = _pair_with_rows(X, given, encoding)
+    if propensity is not None and constant != 0.5:
+        order_matters_for = order_matters_for or "the given propensity"
+    if effect is not None:
+        order_matters_for = order_matters_for or "the sign of the given effect"
+
+    blank = np.broadcast_to(np.nan, len(frame))
+    pair, treated, notes = check_arms(arms if arms is not None else (0, 1)), blank, list[str]()
+    if treatment is not None:
+        pair, treated, notes = read_arms(columns["treatment"], arms, order_matters_for)
+    usable = ~np.isnan(treated) if treatment is not None else np.ones(len(frame), dtype=bool)
+    outcome = blank if y is None else _read_outcome(columns["y"], usable)
+    if y is not None and (lost := usable & np.isnan(outcome)).any():
+        notes.append(_note_lost(lost, treated, pair, columns["y"].name))
+        usable &= ~lost
+    if sample_weight is not None:
+        usable[usable] = _read_weights(columns["sample_weight"][usable]) > 0
+    rows = np.flatnonzero(usable)
+    if len(rows) < len(frame):
+        frame, outcome, treated = frame.iloc[rows], outcome[rows], treated[rows]
+        columns = {role: column.iloc[rows] for role, column in columns.items()}
+    if not len(rows) or (treatment is not None and not 2 <= treated.sum() <= len(rows) - 2):
+        raise InputError(
+            f"Each arm needs at least two usable rows, but {pair[0]!r} has "
+            f"{np.sum(treated == 0)} and {pair[1]!r} has {np.sum(treated == 1)}. {' '.join(notes)}"
+        )
+
+    weights = None if sample_weight is None else _read_weights(columns["sample_weight"])
+    if encoding is None:
+        encoding, features, more = learn_encoding(frame, weights, terms)
+    else:
+        features, more = encoding.transform(frame)
+    known = None if constant is None else np.full(len(rows), constant)
+    if "propensity" in columns:
+        known = _read_complete(columns["propensity"])
+    sources: dict[str, str | float] = {role: str(column.name) for role, column in columns.items()}
+    trial = Trial(
+        encoding=encoding,
+        features=features,
+        outcome=np.array(outcome),
+        treated=treated,
+        weights=np.ones(len(rows)) if weights is None else weights / weights.mean(),
+        propensity=known,
+        effect=None if effect is None else _read_complete(columns["effect"]),
+        clusters=None if clusters is None else _read_clusters(columns["clusters"]),
+        rows=rows,
+        arms=pair,
+        higher_is_better=bool(higher_is_better),
+        sources=sources | ({} if constant is None else {"propensity": constant}),
+        notes=(*notes, *more),
+    )
+    if known is not None and treatment is not None:
+        check_given_propensity(trial, known)
+    return trial
+
+
+def _pair_with_rows(
+    X: Any, given: dict[str, Any], encoding: Encoding | None
+) -> tuple[pd.DataFrame, dict[str, pd.Series]]:
+    frame = as_frame(X, encoding.columns if encoding else None)
+    series = [values for values in given.values() if isinstance(values, pd.Series)]
+    if series and not isinstance(X, pd.DataFrame | pd.Series) and len(series[0]) == len(frame):
+        frame = frame.set_axis(series[0].index)
+    columns = {
+        role: get_column(frame, values)
+        if isinstance(values, str)
+        else align(values, frame.index, role)
+        for role, values in given.items()
+        if values is not None
+    }
+    named = [columns[role].name for role, values in given.items() if isinstance(values, str)]
+    frame = frame.drop(columns=named) if named else frame
+    for role in ("y", "treatment"):
+        column = columns.get(role)
+        shared = encoding is None and column is not None and column.name in frame.columns
+        if shared and column is not None and column.equals(frame[column.name]):
+            raise InputError(
+                f"Column {column.name!r} is given as {role}, so it cannot be a covariate too. "
+                "Covariates must be known before treatment."
+            )
+    return frame, columns
+
+
+def _read_outcome(column: pd.Series, usable: Any) -> Array:
+    remedy = "Correct it or leave the cell empty; code a yes/no outcome as 1/0."
+    if usable.all():
+        outcome = read_numbers(column, remedy)
+    else:
+        outcome = np.full(len(column), np.nan)
+        outcome[usable] = read_numbers(column[usable], remedy)
+    check_finite(outcome, column)
+    return outcome
+
+
+def _note_lost(lost: Any, treated: Array, arms: Arms, name: object) -> str:
+    by_arm = [
+        f"{np.sum(lost & (treated == code)):,} of {np.sum(treated == code):,} in arm {arm!r}"
+        for code, arm in enumerate(arms)
+    ]
+    return f"Left out {lost.sum():,} rows with no value of {name!r}: {', '.join(by_arm)}."
+
+
+def _read_complete(column: pd.Series) -> Array:
+    values = read_numbers(column, "Correct it.")
+    check_finite(values, column)
+    if (missing := np.isnan(values)).any():
+        raise InputError(
+            f"{column.name!r} is missing in {row_name(column, int(missing.argmax()))}, but every "
+            "patient needs one. Fill it in or remove the row."
+        )
+    return np.array(values)
+
+
+def _read_weights(column: pd.Series) -> Array:
+    weights = _read_complete(column)
+    if (weights < 0).any():
+        raise InputError(
+            f"Sample weights cannot be negative, but {column.name!r} has {weights.min():g} in "
+            f"{row_name(column, int(weights.argmin()))}."
+        )
+    return weights
+
+
+def _read_clusters(column: pd.Series) -> Index:
+    codes = read_labels(column).codes
+    if (codes < 0).any():
+        raise InputError(
+            f"The cluster {column.name!r} is missing in {row_name(column, int(codes.argmin()))}. "
+            "Give that patient a cluster of their own."
+        )
+    if codes.max() < 3:
+        raise InputError(
+            f"{column.name!r} has {codes.max() + 1} cluster(s), too few to split into folds. "
+            "Use at least 4 clusters, or treat the column as a covariate."
+        )
+    return codes
