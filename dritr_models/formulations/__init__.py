@@ -1,0 +1,1 @@
+"""Problems written as Pyomo models, and the edits that change them."""

@@ -1,0 +1,142 @@
+"""The one convex model: an LP for sharp losses, a QP for soft ones and for BSUM's majorant."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+from pyomo.common.gc_manager import PauseGC
+from pyomo.core.expr import SumExpression
+
+from dritr_models.core.arrays import Array
+from dritr_models.core.losses import Loss
+from dritr_models.core.problems import ConvexProblem, Quadratic
+from dritr_models.core.risk import RampRisk
+from dritr_models.formulations.rule_block import (
+    Origin,
+    add_objective,
+    add_penalty,
+    add_rule,
+    add_scores,
+    linear,
+)
+
+
+def build_convex(problem: ConvexProblem, *, scores: bool = True) -> pyo.ConcreteModel:
+    """Write `problem` as a model.
+
+    With row weights w, design rows z, targets y and the objective's unit u::
+
+        min   loss + penalty                                  objective
+              u * (sum_i w[i] * cost[i] + folded(theta))      loss
+        where cost[i] is the loss of y[i] - z[i] @ theta      see add_loss
+
+    `folded` is zero in a full regression. It holds the tangent of a majorant's concave part, and
+    any rows that were condensed.
+    """
+    with PauseGC():
+        model = pyo.ConcreteModel(name="convex")
+        origin = Origin("convex", problem.space, problem.unit, len(problem.rows), problem)
+        add_rule(model, origin, problem.extra_names)
+        model.rows = pyo.Set(initialize=np.sort(problem.rows).tolist(), dimen=1)
+        if scores:
+            add_scores(model)
+        ordered = problem.take(np.argsort(problem.rows))
+        terms = []
+        if len(problem.rows):
+            add_loss(model, problem.loss, ordered.design.rows(slice(None)), ordered.target)
+            terms.append(_weighted_cost(model, problem.loss, problem.unit * ordered.weights))
+        if problem.folded:
+            terms.append(problem.unit * _quadratic(problem.folded, list(model.theta.values())))
+        add_penalty(model, problem.penalty)
+        add_objective(model, SumExpression(terms))
+    return model
+
+
+def build_majorant(risk: RampRisk) -> pyo.ConcreteModel:
+    """BSUM's step II at a rule: the convex model, with that step's `eta` and `lam` as constants.
+
+    With margins m, their values m0 at the rule, and weights w set by (eta, lam)::
+
+        min   sum_i w[i] * (h(1 - m[i]) - h(-m0[i]) + h'(-m0[i]) * (m[i] - m0[i])) + constant
+
+    which is equation (6) of the supplement to Mo, Qi and Liu (2021), with each row's two terms
+    merged. The constant makes it equal the risk at the rule.
+    """
+    model = build_convex(risk.majorant())
+    model.name = model.origin.form = "majorant"
+    if risk.problem.c > 1:
+        model.eta = pyo.Param(initialize=risk.dual.eta)
+        model.lam = pyo.Param(initialize=risk.dual.lam)
+    return model
+
+
+def add_loss(model: pyo.ConcreteModel, loss: Loss, design: Array, target: Array) -> None:
+    """Split each row's residual r into the parts that the loss prices.
+
+    With slopes l <= 0 <= u, softness s and dead zone e::
+
+        cost  u * above - l * below + s * core**2 / 2         summed in loss
+        s.t.  r = above - below + s * core + inside           split[i]
+              above, below >= 0,  -e <= inside <= e
+
+    A part that the loss has no use for is left out.
+    """
+    parts = []
+    if not loss.is_quadratic:
+        model.above = pyo.Var(model.rows, bounds=(0, None), doc="residual on the upper slope")
+        model.below = pyo.Var(model.rows, bounds=(0, None), doc="residual on the lower slope")
+        parts += [(1.0, model.above), (-1.0, model.below)]
+    if not loss.is_sharp:
+        model.core = pyo.Var(model.rows, doc="residual on the quadratic piece")
+        parts.append((loss.softness, model.core))
+    if loss.dead_zone:
+        model.inside = pyo.Var(model.rows, bounds=(-loss.dead_zone, loss.dead_zone))
+        parts.append((1.0, model.inside))
+    theta, signs = list(model.theta.values()), [sign for sign, _ in parts]
+    own = zip(*(variable.values() for _, variable in parts), strict=True)
+    splits = {
+        i: (linear(row + signs, [*theta, *variables]), y)
+        for i, row, variables, y in zip(
+            model.rows, design.tolist(), own, target.tolist(), strict=True
+        )
+    }
+    model.split = pyo.Constraint(model.rows, rule=splits)
+
+
+def start_convex(model: pyo.ConcreteModel, theta: Array) -> None:
+    """Set the variables to the point `theta`, for solvers that can start from one."""
+    problem: ConvexProblem = model.origin.problem
+    loss, residual = problem.loss, problem.residual(theta)[np.argsort(problem.rows)]
+    core = loss.value_and_slope(residual)[1]
+    inside = residual.clip(-loss.dead_zone, loss.dead_zone)
+    rest = residual - inside - loss.softness * core
+    values = {"theta": theta, "core": core, "inside": inside}
+    values |= {"above": rest.clip(0, math.inf), "below": (-rest).clip(0, math.inf)}
+    for name, array in values.items():
+        for variable, value in zip(
+            vars(model).get(name, {}).values(), array.tolist(), strict=False
+        ):
+            if not variable.fixed:
+                variable.set_value(value, skip_validation=True)
+
+
+def _weighted_cost(model: pyo.ConcreteModel, loss: Loss, weights: Array) -> Any:
+    terms = []
+    if not loss.is_quadratic:
+        terms.append(linear((loss.upper * weights).tolist(), model.above.values()))
+    if loss.lower and not loss.is_quadratic:
+        terms.append(linear((-loss.lower * weights).tolist(), model.below.values()))
+    if not loss.is_sharp:
+        prices = (loss.softness / 2 * weights).tolist()
+        terms += [w * core * core for w, core in zip(prices, model.core.values(), strict=True)]
+    return SumExpression(terms)
+
+
+def _quadratic(quadratic: Quadratic, theta: list[Any]) -> Any:
+    constant, gradient = quadratic.value_and_gradient(np.zeros(len(theta)))
+    terms = [constant, linear(gradient.tolist(), theta)]
+    if quadratic.hessian is not None:
+        upper = (quadratic.hessian - np.diag(quadratic.hessian.diagonal() / 2)).tolist()
+        terms += [theta[j] * linear(row[j:], theta[j:]) for j, row in enumerate(upper)]
+    return SumExpression(terms)

@@ -1,0 +1,200 @@
+"""Common edits as plain records, which pickle, go into instance files and print as they read.
+
+Each is called on a model, like any other edit. Names are those of ``coef_``, or "intercept".
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import pyomo.environ as pyo
+from pyomo.common.modeling import unique_component_name
+
+from dritr_models.core.checks import check_count, check_number, listing
+from dritr_models.core.errors import EditError
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """``lower <= coef[name] <= upper``; None leaves a side open."""
+
+    name: str
+    lower: float | None = None
+    upper: float | None = None
+    kind: Literal["bounds"] = field(default="bounds", repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        _check_sides(self.lower, self.upper)
+
+    def __call__(self, model: pyo.ConcreteModel) -> None:
+        variable = _coefficient(model, self.name)
+        # Only ever tighten, so that an earlier edit still holds.
+        if self.lower is not None and (variable.lb is None or self.lower > variable.lb):
+            variable.setlb(self.lower)
+        if self.upper is not None and (variable.ub is None or self.upper < variable.ub):
+            variable.setub(self.upper)
+
+
+@dataclass(frozen=True)
+class Sign:
+    """``coef[name] >= 0`` for "+", or ``<= 0`` for "-"."""
+
+    name: str
+    sign: Literal["+", "-"]
+    kind: Literal["sign"] = field(default="sign", repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.sign not in ("+", "-"):
+            raise EditError(f"A sign is '+' or '-'; got {self.sign!r}.")
+
+    def __call__(self, model: pyo.ConcreteModel) -> None:
+        (Bounds(self.name, lower=0) if self.sign == "+" else Bounds(self.name, upper=0))(model)
+
+
+@dataclass(frozen=True)
+class Fix:
+    """``coef[name] == value``."""
+
+    name: str
+    value: float
+    kind: Literal["fix"] = field(default="fix", repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        check_number("A fixed coefficient", self.value)
+
+    def __call__(self, model: pyo.ConcreteModel) -> None:
+        Bounds(self.name, self.value, self.value)(model)
+
+
+@dataclass(frozen=True)
+class LinearConstraint:
+    """``lower <= sum(weight * coef[name]) <= upper``."""
+
+    weights: Mapping[str, float]
+    lower: float | None = None
+    upper: float | None = None
+    kind: Literal["linear"] = field(default="linear", repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        _check_sides(self.lower, self.upper)
+        if not any([check_number(f"The weight of {n!r}", w) for n, w in self.weights.items()]):
+            raise EditError("A linear constraint needs at least one weight that is not 0.")
+
+    def __call__(self, model: pyo.ConcreteModel) -> None:
+        total = sum(weight * _coefficient(model, name) for name, weight in self.weights.items())
+        model.side_constraints.add((self.lower, total, self.upper))
+
+
+@dataclass(frozen=True)
+class Shrink:
+    """Add ``weight * (coef[name] - toward)**2`` to the penalty."""
+
+    name: str
+    weight: float
+    toward: float = 0.0
+    kind: Literal["shrink"] = field(default="shrink", repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        check_number("A penalty's weight", self.weight, at_least=0)
+        check_number("toward", self.toward)
+
+    def __call__(self, model: pyo.ConcreteModel) -> None:
+        model.penalty.expr += self.weight * (_coefficient(model, self.name) - self.toward) ** 2
+
+
+@dataclass(frozen=True)
+class AtMost:
+    """The rule uses at most `count` covariates. All features of one covariate count once.
+
+    ::
+
+        -limit * used[v] <= theta[j] <= limit * used[v]     switches[j, v, ±1], for v in feature j
+        sum_v used[v] <= count                              total
+
+    `limit` bounds the standardised slopes. A fit that reaches it is refused.
+    """
+
+    count: int
+    limit: float = 50.0
+    kind: Literal["at_most"] = field(default="at_most", repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        check_count("The number of covariates", self.count, at_least=0)
+        check_number("limit", self.limit, above=0)
+
+    def __call__(self, model: pyo.ConcreteModel) -> None:
+        parts = model.origin.space.covariates
+        pairs = [(j, covariate) for j, some in enumerate(parts, start=1) for covariate in some]
+        block = _new_block(model, "at_most")
+        block.big_m = pyo.Param(initialize=self.limit)
+        block.used = pyo.Var(list(dict.fromkeys(v for _, v in pairs)), domain=pyo.Binary)
+        block.switches = pyo.Constraint(
+            pairs, (1, -1), rule=lambda b, j, v, s: s * model.theta[j] <= self.limit * b.used[v]
+        )
+        block.total = pyo.Constraint(expr=pyo.quicksum(block.used.values()) <= self.count)
+
+
+@dataclass(frozen=True)
+class IntegerPoints:
+    """A scorecard: ``coef[name] == step * points[name]``, with whole points up to ±`limit`.
+
+    `step` is one number, or one for each name (1 where none is given): ``{"age": 0.1}`` awards
+    whole points per decade. The intercept stays free, and sets the card's threshold.
+    """
+
+    limit: int = 5
+    step: float | Mapping[str, float] = 1.0
+    kind: Literal["points"] = field(default="points", repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        check_count("The largest number of points", self.limit)
+        for step in self.step.values() if isinstance(self.step, Mapping) else [self.step]:
+            check_number("A scorecard's step", step, above=0)
+
+    def __call__(self, model: pyo.ConcreteModel) -> None:
+        steps = self.step
+        if not isinstance(steps, Mapping):
+            steps = dict.fromkeys(model.features, steps)
+        if unknown := [name for name in steps if name not in model.features]:
+            raise _unknown_name(model, unknown[0])
+        block = _new_block(model, "scorecard")
+        block.points = pyo.Var(
+            model.features, domain=pyo.Integers, bounds=(-self.limit, self.limit)
+        )
+        block.whole = pyo.Constraint(
+            model.features, rule=lambda b, n: model.coef[n] == steps.get(n, 1.0) * b.points[n]
+        )
+
+
+EditRecord = Bounds | Sign | Fix | LinearConstraint | Shrink | AtMost | IntegerPoints
+
+
+def _coefficient(model: pyo.ConcreteModel, name: str) -> Any:
+    if name in model.features:
+        return model.coef[name]
+    if name == "intercept":
+        return model.intercept
+    raise _unknown_name(model, name)
+
+
+def _unknown_name(model: pyo.ConcreteModel, name: str) -> EditError:
+    return EditError(
+        f"An edit names {name!r}, which is not in the rule. Its coefficients are "
+        f"{listing(['intercept', *model.features], 30)}. Constant and redundant columns have none."
+    )
+
+
+def _new_block(model: pyo.ConcreteModel, name: str) -> pyo.Block:
+    block = pyo.Block()
+    model.add_component(unique_component_name(model, name), block)
+    return block
+
+
+def _check_sides(lower: float | None, upper: float | None) -> None:
+    if lower is None and upper is None:
+        raise EditError("Give a lower bound, an upper bound or both.")
+    if lower is not None and lower != -math.inf:
+        check_number("A lower bound", lower)
+    if upper is not None:
+        check_number("An upper bound", upper, allow_infinity=True)

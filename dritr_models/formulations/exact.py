@@ -1,0 +1,89 @@
+"""The exact 0-1 DR-ITR: a MILP with one binary for each decision."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+
+from dritr_models.core.arrays import Array
+from dritr_models.core.errors import InputError
+from dritr_models.core.problems import Penalty, RobustProblem
+from dritr_models.formulations.rule_block import (
+    Origin,
+    add_objective,
+    add_penalty,
+    add_rule,
+    add_scores,
+    linear,
+)
+
+MAX_EXACT_ROWS = 20_000
+_MARGIN_PER_LIMIT = 1e-4
+
+
+def check_exact(row_count: int, c: float, k: float) -> None:
+    """Refuse a problem that has no MILP, or one too large to search."""
+    if c > 1 and math.isfinite(k):
+        raise InputError(
+            f"The exact rule is a MILP only for c=1 or k=inf; got c={c:g}, k={k:g}. "
+            "Change one of them, or use the smoothed rule."
+        )
+    if row_count > MAX_EXACT_ROWS:
+        raise InputError(
+            f"The exact model has one binary per row and takes at most {MAX_EXACT_ROWS:,} rows; "
+            f"got {row_count:,}. Use the smoothed rule, or a sample of the rows."
+        )
+
+
+def build_exact(problem: RobustProblem, start: Array) -> pyo.ConcreteModel:
+    """The rule with the smallest 0-1 risk, initialised at the rule `start`.
+
+    With shares w, scaled effects e, and M[i] large enough for row i::
+
+        min   eta + c * sum_i w[i] * shortfall[i]                     loss
+        s.t.  shortfall[i] >= -e[i] * (2 * treat[i] - 1) - eta        tail[i]
+              x[i] @ theta >=  margin - M[i] * (1 - treat[i])         decides[i, 1]
+              x[i] @ theta <= -margin + M[i] * treat[i]               decides[i, 0]
+              -limit <= theta <= limit,  shortfall >= 0,  treat binary
+
+    At c = 1 the loss is ``-sum_i w[i] * e[i] * (2 * treat[i] - 1)``. A score of zero would permit
+    any decision, so a proven bound covers only the rules that keep every score `margin` from zero.
+    Decisions do not depend on the rule's scale, so there is no ridge penalty.
+    """
+    check_exact(len(problem.rows), problem.c, problem.k)
+    model = pyo.ConcreteModel(name="exact")
+    add_rule(model, Origin("exact", problem.space, 1.0, len(problem.rows), problem))
+    ids = problem.rows.tolist()
+    model.rows = pyo.Set(initialize=sorted(ids), dimen=1)
+    add_scores(model)
+    features = problem.signed * problem.signed[:, :1]
+    limit = max(2 * float(np.abs(start).max()), 1.0)
+    margin = _MARGIN_PER_LIMIT * limit
+    model.limit, model.margin = pyo.Param(initialize=limit), pyo.Param(initialize=margin)
+    for variable, value in zip(model.theta.values(), start.tolist(), strict=True):
+        variable.bounds, variable.value = (-limit, limit), value
+    chosen = dict(zip(ids, (features @ start > 0).astype(int).tolist(), strict=True))
+    model.treat = pyo.Var(model.rows, domain=pyo.Binary, initialize=chosen)
+    theta, rows = list(model.theta.values()), dict(zip(ids, features.tolist(), strict=True))
+
+    def decides(_: pyo.Block, i: int, treated: int) -> Any:
+        big = limit * sum(map(abs, rows[i])) + margin
+        switched = linear([*rows[i], -big], [*theta, model.treat[i]])
+        return switched >= margin - big if treated else switched <= -margin
+
+    model.decides = pyo.Constraint(model.rows, (1, 0), rule=decides)
+    effects = dict(zip(ids, problem.effect.tolist(), strict=True))
+    harm = {i: -effects[i] * (2 * model.treat[i] - 1) for i in ids}
+    if problem.c > 1:
+        largest = float(problem.stakes[-1])
+        model.eta = pyo.Var(bounds=(-largest, largest))
+        model.shortfall = pyo.Var(model.rows, bounds=(0, None))
+        model.tail = pyo.Constraint(model.rows, rule=lambda m, i: m.shortfall[i] + m.eta >= harm[i])
+        prices = (problem.c * problem.weights).tolist()
+        loss = model.eta + linear(prices, [model.shortfall[i] for i in ids])
+    else:
+        loss = pyo.quicksum(w * harm[i] for i, w in zip(ids, problem.weights.tolist(), strict=True))
+    add_penalty(model, Penalty.on_slopes(len(start)))
+    add_objective(model, loss)
+    return model

@@ -1,0 +1,133 @@
+"""The components that every model shares: the rule, its penalty and the objective."""
+
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyomo.environ as pyo
+from pyomo.core.expr import LinearExpression, MonomialTermExpression
+
+from dritr_models.core.errors import EditError
+from dritr_models.core.problems import ConvexProblem, Penalty, RobustProblem, RuleSpace
+from dritr_models.data.rules import Rule
+
+_SEALED = ("features", "coef", "intercept", "theta", "tie", "penalty", "side_constraints", "score")
+
+
+@dataclass(eq=False)
+class Origin:
+    """What a model was built from. Every model carries one as ``model.origin``."""
+
+    form: str
+    """"convex", "majorant", "joint" or "exact"."""
+    space: RuleSpace
+    unit: float
+    """The objective's natural size."""
+    row_count: int
+    problem: ConvexProblem | RobustProblem | None = None
+    rule: Rule | None = None
+    """The rule whose coefficients a solution replaces. Set on models that users receive."""
+    definitions: dict[str, list[Any]] = field(default_factory=dict, repr=False)
+
+    @property
+    def solver_scale(self) -> float:
+        """The factor that turns the mean into a sum, which solvers handle far more accurately."""
+        return max(self.row_count, 1) / self.unit
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Origin":
+        # A clone shares the arrays, but must watch its own components.
+        return Origin(**{**vars(self), "definitions": deepcopy(self.definitions, memo)})
+
+
+def linear(coefficients: Iterable[float], variables: Iterable[Any]) -> LinearExpression:
+    """``sum(a * x)``, ten times faster than Pyomo's operators. Give it Python floats."""
+    terms = zip(coefficients, variables, strict=True)
+    return LinearExpression(list(map(MonomialTermExpression, terms)))
+
+
+def add_rule(model: pyo.ConcreteModel, origin: Origin, extra_names: Sequence[str] = ()) -> None:
+    """Declare the rule, in the user's units and in the standardised ones that the rows use.
+
+    With each feature's centre m and spread s, and the outcome's unit u::
+
+        theta[j] = s[j] * coef[j] / u                           tie[j]
+        theta[0] = intercept / u + sum_j m[j] / s[j] * theta[j] tie[0]
+
+    `theta` goes on with any coefficients that are not part of the rule.
+    """
+    space = origin.space
+    model.origin = origin
+    model.features = pyo.Set(initialize=space.names, dimen=1)
+    model.coef = pyo.Var(model.features, doc="the rule's coefficients, in original units")
+    model.intercept = pyo.Var(doc="the rule's intercept, in original units")
+    model.theta = pyo.Var(range(space.size + len(extra_names)), doc="standardised coefficients")
+    theta = list(model.theta.values())[: space.size]
+    offsets = (space.center / space.spread).tolist()
+    ties = [linear([1 / space.unit, -1.0, *offsets], [model.intercept, *theta])]
+    ties += [
+        linear([spread / space.unit, -1.0], [coef, slope])
+        for spread, coef, slope in zip(
+            space.spread.tolist(), model.coef.values(), theta[1:], strict=True
+        )
+    ]
+    model.tie = pyo.Constraint(range(space.size), rule=lambda _, j: (ties[j], 0.0))
+    model.side_constraints = pyo.ConstraintList(doc="the user's constraints")
+
+
+def add_scores(model: pyo.ConcreteModel) -> None:
+    """Name each patient's score, for edits: ``score[i] = intercept + coef @ x[i]``."""
+    space = model.origin.space
+    theta = list(model.theta.values())[: space.size]
+    rows = dict(zip(space.patients.tolist(), (space.unit * space.features).tolist(), strict=True))
+    model.score = pyo.Expression(list(rows), rule=lambda _, i: linear(rows[i], theta))
+
+
+def add_penalty(model: pyo.ConcreteModel, penalty: Penalty) -> None:
+    """Write the penalty, in the objective's unit u::
+
+    u * sum_j (ridge[j] * theta[j]**2 / 2 + lasso[j] * magnitude[j])     penalty
+    -magnitude[j] <= theta[j] <= magnitude[j]                            covers[j, ±1]
+    """
+    theta, unit = model.theta, model.origin.unit
+    terms = [unit * r / 2 * theta[j] ** 2 for j, r in enumerate(penalty.ridge.tolist()) if r]
+    if shrunk := penalty.lasso.nonzero()[0].tolist():
+        model.magnitude = pyo.Var(shrunk, bounds=(0, None))
+        model.covers = pyo.Constraint(
+            shrunk, (-1, 1), rule=lambda m, j, sign: sign * theta[j] <= m.magnitude[j]
+        )
+        terms.append(linear((unit * penalty.lasso[shrunk]).tolist(), model.magnitude.values()))
+    model.penalty = pyo.Expression(expr=pyo.quicksum(terms))
+
+
+def add_objective(model: pyo.ConcreteModel, loss: Any) -> None:
+    """Minimise ``loss + penalty``."""
+    model.loss = pyo.Expression(expr=loss)
+    model.objective = pyo.Objective(expr=model.loss + model.penalty)
+    model.origin.definitions = _definitions(model)
+
+
+def rule_variables(model: pyo.ConcreteModel) -> list[Any]:
+    """The intercept and coefficients in original units, in the order of `tie`."""
+    return [model.intercept, *model.coef.values()]
+
+
+def check_definitions(model: pyo.ConcreteModel) -> None:
+    """Refuse changes that the rest of the model would not see."""
+    now = _definitions(model)
+    for name, before in model.origin.definitions.items():
+        if list(map(id, now.get(name, ()))) != list(map(id, before)):
+            raise EditError(
+                f"model.{name} was replaced, redefined or switched off, but the rest of the model "
+                "still rests on the original. Add to model.side_constraints, or change "
+                "model.penalty.expr or model.loss.expr in place."
+            )
+
+
+def _definitions(model: pyo.ConcreteModel) -> dict[str, list[Any]]:
+    found = {name: [vars(model)[name]] for name in (*_SEALED, "loss") if name in vars(model)}
+    if "tie" in found:
+        found["tie"] += [tie.expr for tie in model.tie.values() if tie.active]
+    if "score" in found:
+        found["score"] += [score.expr for score in model.score.values()]
+    return found

@@ -1,0 +1,1 @@
+"""Orchestration: choosing solvers, checking their answers, condensing, and BSUM."""

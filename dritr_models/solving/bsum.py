@@ -1,0 +1,183 @@
+"""BSUM for the DR-ITR: Algorithms 1 (k < ∞) and 2 (k = ∞) of Mo, Qi and Liu (2021)."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from dritr_models.core.arrays import Array
+from dritr_models.core.problems import ConvexProblem, Penalty, Quadratic, RobustProblem
+from dritr_models.core.risk import RampRisk
+from dritr_models.core.solution import Status
+from dritr_models.core.worst_case import Dual
+from dritr_models.formulations.editing import Reach
+from dritr_models.solving.convex import solve_convex
+from dritr_models.solving.engine import Engine, Point
+from dritr_models.solving.newton import descend
+from dritr_models.solving.warm_start import warm_start
+
+_KNOT_SLACK = 1e-4
+_KNOT_DRAWS = 4
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard a run works."""
+
+    tolerance: float = 1e-10
+    """It ends when an iteration lowers the objective by less than this."""
+    iterations: int = 500
+    accelerate: bool = True
+    """Whether each majorant is taken after Newton steps on the risk itself."""
+    through_model: bool = False
+    """Whether the last step must be a solver's answer, rather than a warm start that passes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Where BSUM ended from one start."""
+
+    point: Point
+    risk: RampRisk
+    history: tuple[float, ...]
+    anchors: tuple[Array, ...]
+    """The rule at which each iteration's majorant touched the risk."""
+    status: Status
+    explicit_rows: int = 0
+    is_sound: bool = True
+    """False if the descent leads to λ = 0, where the risk ignores the rule."""
+
+    @property
+    def objective(self) -> float:
+        return self.risk.value + self.point.penalty
+
+
+def run_bsum(
+    problem: RobustProblem, start: Point, engine: Engine, effort: Effort, rng: np.random.Generator
+) -> Run:
+    """Alternate the exact step in (η, λ) with a convex majorant, until neither descends."""
+    run = Run(start, RampRisk.at(problem, start.theta), (), (), Status.FEASIBLE)
+    through_model = not engine.condense or engine.reach >= Reach.ROWS
+    knots: list[Dual] | None = None
+    for _ in range(effort.iterations):
+        if effort.accelerate and knots is None and run.risk.is_sound:
+            run = _accelerate(run, engine, effort)
+        if not run.risk.is_sound:
+            return replace(run, is_sound=False)
+        anchor = replace(run.risk, dual=knots.pop()) if knots else run.risk
+        step = _majorant_step(run, anchor, engine, through_model)
+        descent = run.objective - step.objective
+        if not step.risk.is_sound and descent > 0 and math.isfinite(descent):
+            return replace(run, is_sound=False)
+        # The first edited step is always taken, because the start may break an edit. A solver's
+        # answer also replaces a warm start that it matches to within rounding.
+        if descent > 0 or (anchor is run.risk and descent > -_rounding(run, through_model)):
+            run = step
+        if engine.clock.has_used():
+            return _finish(run, engine, effort, Status.TIME_LIMIT)
+        if descent > max(effort.tolerance, _rounding(run, through_model)):
+            knots = None
+            continue
+        if knots is None:
+            knots = _draw_knots(run.risk, rng)
+        if not knots:
+            return _finish(run, engine, effort, Status.STATIONARY)
+    return _finish(run, engine, effort, Status.FEASIBLE)
+
+
+def _rounding(run: Run, through_model: bool) -> float:
+    return 1e-9 * (1 + abs(run.risk.value)) if through_model or run.point.answer else 0.0
+
+
+def _finish(run: Run, engine: Engine, effort: Effort, status: Status) -> Run:
+    """Take the last step through the model, so that the rule is a solver's checked answer."""
+    if effort.through_model and not run.explicit_rows and run.risk.is_sound:
+        step = _majorant_step(run, run.risk, engine, through_model=True)
+        assert step.point.answer is not None
+        if step.point.answer.status is Status.TIME_LIMIT:
+            status = Status.TIME_LIMIT
+        if step.objective <= run.objective + _rounding(run, True) or run.point.answer is None:
+            run = step
+    return replace(run, status=status)
+
+
+def _majorant_step(run: Run, anchor: RampRisk, engine: Engine, through_model: bool) -> Run:
+    majorant, explicit_rows = _rescaled(anchor.majorant()), 0
+    start = replace(run.point, penalty=run.point.penalty / majorant.unit)
+    descent = None
+    if engine.reach < Reach.ROWS:
+        descent = warm_start(majorant, engine, start, relax=through_model)
+    if through_model or descent is None or not (descent.converged or engine.clock.has_used()):
+        fit = solve_convex(majorant, engine, descent or Point(start.theta))
+        point, explicit_rows = fit.point, max(fit.explicit_rows, 1)
+    else:
+        point = descent.point
+    point = replace(point, penalty=point.penalty * majorant.unit)
+    risk = RampRisk.at(anchor.problem, point.theta, anchor.dual.eta)
+    # The record never rises, though the last digits of a solver's answer may.
+    history = (*run.history, min(risk.value + point.penalty, *run.history[-1:], math.inf))
+    return Run(point, risk, history, (*run.anchors, anchor.theta), run.status, explicit_rows)
+
+
+def _rescaled(majorant: ConvexProblem) -> ConvexProblem:
+    """Weights and penalty shrunk together, if a large c has made the weights large."""
+    unit, folded = float(majorant.weights.sum()), majorant.folded
+    if unit <= 100 or folded is None:
+        return majorant
+    unit /= 100
+    return replace(
+        majorant,
+        weights=majorant.weights / unit,
+        penalty=Penalty(majorant.penalty.ridge / unit, majorant.penalty.lasso),
+        folded=Quadratic(folded.center, folded.constant / unit, folded.gradient / unit),
+        unit=unit,
+    )
+
+
+def _draw_knots(risk: RampRisk, rng: np.random.Generator) -> list[Dual]:
+    """Algorithm 2: at k = ∞ the best η is one of many knots, and a near-best one may lead on."""
+    if math.isfinite(risk.problem.k) or risk.problem.c == 1 or not risk.is_sound:
+        return []
+    knots = risk.near_optimal_knots(_KNOT_SLACK)
+    return [knots[j] for j in rng.permutation(len(knots))[:_KNOT_DRAWS]]
+
+
+@dataclass(frozen=True, eq=False)
+class _Smooth:
+    """The risk as Newton descent sees it: walled off at λ = 0, with its Hessian made convex."""
+
+    risk: RampRisk
+
+    @cached_property
+    def value(self) -> float:
+        return self.risk.value if self.risk.is_sound else math.inf
+
+    def derivatives(self) -> tuple[Array, Array]:
+        gradient, hessian = self.risk.derivatives()
+        eigenvalues, vectors = np.linalg.eigh(hessian)
+        return gradient, (vectors * np.abs(eigenvalues)) @ vectors.T
+
+
+def _accelerate(run: Run, engine: Engine, effort: Effort) -> Run:
+    """Descend on the risk itself. Majorants alone can need hundreds of iterations."""
+    problem, latest = run.risk.problem, [run.risk]
+
+    def evaluate(theta: Array) -> _Smooth:
+        latest[0] = RampRisk.at(problem, theta, latest[0].dual.eta)
+        return _Smooth(latest[0])
+
+    if engine.reach >= Reach.ROWS:
+        return run
+    descent = descend(
+        evaluate,
+        partial(engine.minimise, run.risk.majorant(), relax=False),
+        run.point,
+        tolerance=max(effort.tolerance / 100, 1e-10 if engine.edits else 0.0),
+        damping=0.1,
+        local=_Smooth(run.risk),
+        must_stop=engine.clock.has_used,
+    )
+    if descent.point is run.point:
+        return run
+    return replace(run, point=descent.point, risk=descent.local.risk, explicit_rows=0)

@@ -1,0 +1,181 @@
+"""The solvers that the package knows: what each can do, where it is, and how to get it."""
+
+import os
+import shutil
+import sys
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal, get_args
+
+import pydantic
+
+from dritr_models.core.checks import listing
+from dritr_models.core.errors import InputError, SolverError
+from dritr_models.data.documents import explain_invalid
+
+ModelClass = Literal["LP", "MILP", "QP", "MIQP", "QCQP", "MIQCQP", "NLP", "MINLP"]
+Option = bool | int | float | str
+_ALL = frozenset[str](get_args(ModelClass))
+_CONTINUOUS = frozenset({"LP", "QP", "QCQP", "NLP"})
+_QUADRATIC = _ALL - {"NLP", "MINLP"}
+_INTERIOR_POINT: dict[str, Option] = {
+    "tol": 1e-9,
+    "bound_relax_factor": 0.0,  # a fractional power of a slightly negative number has no value
+    "mu_init": 1e-6,  # these three keep a non-convex search in its starting basin
+    "bound_push": 1e-6,
+    "bound_frac": 1e-6,
+}
+
+
+@dataclass(frozen=True)
+class Solver:
+    """A solver with its settings."""
+
+    name: str
+    interface: str
+    """Its name in Pyomo's SolverFactory."""
+    classes: frozenset[str]
+    install: str = ""
+    module: str | None = None
+    program: str | None = None
+    """An executable's name or path."""
+    options: Mapping[str, Option] = field(default_factory=dict)
+    time_option: str | None = None
+
+    @property
+    def executable(self) -> str | None:
+        return shutil.which(self.program, path=_search_path()) if self.program else None
+
+    @property
+    def is_installed(self) -> bool:
+        if self.program:
+            return self.executable is not None
+        return _has_module(self.module) if self.module else _pyomo_finds(self.interface)
+
+
+KNOWN = {
+    solver.name: solver
+    for solver in (
+        Solver("highs", "highs", frozenset({"LP", "MILP", "QP"}), "pip install 'highspy[extras]'",
+               module="highspy"),
+        Solver("ipopt", "ipopt", _CONTINUOUS,
+               "pip install 'dritr-models[ipopt]', then run: idaes get-extensions; or put ipopt "
+               "on PATH (conda install -c conda-forge ipopt)",
+               program="ipopt", options=_INTERIOR_POINT, time_option="max_cpu_time"),
+        Solver("pounce", "asl:pounce", _CONTINUOUS, "pip install 'dritr-models[pounce]'",
+               program="pounce", options=_INTERIOR_POINT, time_option="max_cpu_time"),
+        Solver("scip", "scip_direct", _ALL, "pip install 'dritr-models[scip]'", module="pyscipopt",
+               options={"limits/gap": 1e-8}, time_option="limits/time"),
+        Solver("gurobi", "gurobi_direct", _QUADRATIC, "pip install gurobipy", module="gurobipy",
+               options={"MIPGap": 1e-8, "BarConvTol": 1e-10}, time_option="TimeLimit"),
+        Solver("cplex", "cplex_direct", _QUADRATIC, "pip install cplex", module="cplex",
+               options={"mip_tolerances_mipgap": 1e-8, "barrier_convergetol": 1e-10},
+               time_option="timelimit"),
+        Solver("xpress", "xpress_direct", _QUADRATIC, "pip install xpress", module="xpress",
+               options={"miprelstop": 1e-8}, time_option="timelimit"),
+    )
+}  # fmt: skip
+"""In the order that "auto" tries them."""
+
+_OTHER_CLASSES = {
+    **dict.fromkeys(("glpk", "cbc", "appsi_cbc", "appsi_highs"), frozenset({"LP", "MILP"})),
+    **dict.fromkeys(("conopt", "snopt", "minos", "cyipopt"), _CONTINUOUS),
+}
+
+
+class _Profile(pydantic.BaseModel, extra="forbid"):
+    solver: str
+    description: str = ""
+    executable: str | None = None
+    classes: list[ModelClass] | None = None
+    time_option: str | None = None
+    options: dict[str, Option] = {}
+
+
+def find_solver(name: "str | os.PathLike[str] | Solver") -> Solver | None:
+    """The solver for a name or a TOML profile; None for "auto"."""
+    if isinstance(name, Solver):
+        return name
+    if not isinstance(name, str | os.PathLike):
+        raise InputError(f"solver must be a name or the path of a TOML profile; got {name!r}.")
+    text = os.fspath(name)
+    if text.lower().endswith(".toml"):
+        return _load_profile(Path(text))
+    return None if text.lower() == "auto" else _by_name(text)
+
+
+def choose_solver(wanted: Solver | None, model_class: str) -> Solver:
+    """The wanted solver if it can solve this class of model, or else the first one that can."""
+    able = [solver for solver in KNOWN.values() if model_class in solver.classes]
+    if wanted is None:
+        for solver in able:
+            if solver.is_installed:
+                return solver
+        raise SolverError(
+            f"This model is a {model_class}, and no installed solver handles that. "
+            f"Install {able[0].name}: {able[0].install}"
+        )
+    if model_class not in wanted.classes:
+        raise SolverError(
+            f"{wanted.name} cannot solve this model, a {model_class}; it handles "
+            f"{', '.join(sorted(wanted.classes))}. Use solver 'auto', or one of "
+            f"{listing(solver.name for solver in able)} ({able[0].install})."
+        )
+    if not wanted.is_installed:
+        raise SolverError(
+            f"Solver {wanted.name!r} was not found. "
+            f"{wanted.install or 'Run `dritr solvers` to see the ones that are installed.'}"
+        )
+    return wanted
+
+
+def _by_name(name: str) -> Solver:
+    if name.lower() in KNOWN:
+        return KNOWN[name.lower()]
+    family = next((solver for solver in KNOWN.values() if solver.name in name.lower()), None)
+    # An unknown solver may try any class, because its answer is checked like every other.
+    return Solver(name, name, _OTHER_CLASSES.get(name, family.classes if family else _ALL))
+
+
+def _load_profile(path: Path) -> Solver:
+    try:
+        profile = _Profile.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except pydantic.ValidationError as error:
+        raise InputError(f"Solver profile {path} is invalid: {explain_invalid(error)}") from error
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"Cannot read solver profile {path}: {error}") from error
+    base = _by_name(profile.solver)
+    return replace(
+        base,
+        name=path.stem,
+        classes=frozenset(profile.classes or base.classes),
+        program=profile.executable or base.program,
+        options={**base.options, **profile.options},
+        time_option=profile.time_option or base.time_option,
+    )
+
+
+def _search_path() -> str:
+    """PATH, then this environment, then where `idaes get-extensions` puts its binaries."""
+    windows = os.name == "nt"
+    default = Path(os.environ.get("LOCALAPPDATA", ""), "idaes") if windows else "~/.idaes"
+    idaes = Path(os.environ.get("IDAES_DATA", default)).expanduser() / "bin"
+    own = [Path(sys.prefix, folder) for folder in ("bin", "Scripts", "Library/bin")]
+    return os.pathsep.join(map(str, [os.environ.get("PATH", ""), *own, idaes]))
+
+
+@cache
+def _has_module(name: str) -> bool:
+    return find_spec(name) is not None
+
+
+def _pyomo_finds(interface: str) -> bool:
+    import pyomo.environ as pyo
+    from pyomo.common.log import LoggingIntercept
+
+    with LoggingIntercept(module="pyomo"):
+        return bool(pyo.SolverFactory(interface).available(exception_flag=False))

@@ -1,0 +1,96 @@
+"""Naming the constraints that leave no feasible rule."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+
+from dritr_models.core.errors import InfeasibleError
+from dritr_models.solving.highs import run_highs
+from dritr_models.solving.matrix import MatrixForm
+from dritr_models.solving.reply import Claim
+
+_BUILT_IN = {
+    "tie", "split", "covers", "signs", "exceeds", "decides", "tail",
+    "above", "below", "inside", "magnitude", "excess", "treat", "shortfall",
+}  # fmt: skip
+_MOST_SUSPECTS = 200
+_SECONDS_PER_TRIAL = 2.0
+
+
+def raise_if_infeasible(
+    model: pyo.ConcreteModel, form: MatrixForm, *, claimed: bool = False
+) -> None:
+    """Raise with a smallest set of the user's linear constraints and bounds that cannot all hold.
+
+    If the linear ones can hold, but the solver `claimed` otherwise, the nonlinear ones are named.
+    """
+    bare = replace(form, cost=np.zeros_like(form.cost), hessian=None)
+    if not _is_infeasible(bare):
+        if claimed and form.nonlinear_constraints:
+            raise _error([_state_row(row) for row in form.nonlinear_constraints], minimal=False)
+        return
+    rows = [i for i, row in enumerate(form.constraints) if _is_users(row, model)]
+    bounded = np.flatnonzero(np.isfinite(form.lower) | np.isfinite(form.upper))
+    columns = [j for j in bounded if _is_users(form.variables[j], model) and not form.integer[j]]
+    suspects = [(True, i) for i in rows] + [(False, j) for j in columns]
+    minimal, conflict = len(suspects) <= _MOST_SUSPECTS, []
+    for is_row, index in suspects[:_MOST_SUSPECTS]:
+        without = _relaxed(bare, is_row, index)
+        if minimal and _is_infeasible(without):
+            bare = without
+        else:
+            conflict.append(
+                _state_row(form.constraints[index]) if is_row else _state(form.variables[index])
+            )
+    raise _error(conflict, minimal)
+
+
+def _error(conflict: list[str], minimal: bool) -> InfeasibleError:
+    lead = "These cannot all hold" if minimal else "The conflict involves some of these"
+    shown = "".join(f"\n  {line}" for line in conflict[:20])
+    return InfeasibleError(
+        f"No rule satisfies every edit. {lead}:{shown}\nLoosen or remove one of them."
+        if conflict
+        else "No rule satisfies every edit. Loosen or remove one of them.",
+        tuple(conflict),
+    )
+
+
+def _is_infeasible(form: MatrixForm) -> bool:
+    if (form.lower > form.upper).any() or (form.row_lower > form.row_upper).any():
+        return True
+    return run_highs(form, {}, _SECONDS_PER_TRIAL, None).claim in (
+        Claim.INFEASIBLE,
+        Claim.UNBOUNDED,
+    )
+
+
+def _relaxed(form: MatrixForm, is_row: bool, index: int) -> MatrixForm:
+    low, high = (form.row_lower, form.row_upper) if is_row else (form.lower, form.upper)
+    low, high = low.copy(), high.copy()
+    low[index], high[index] = -np.inf, np.inf
+    if is_row:
+        return replace(form, row_lower=low, row_upper=high)
+    return replace(form, lower=low, upper=high)
+
+
+def _is_users(part: Any, model: pyo.ConcreteModel) -> bool:
+    component = part.parent_component()
+    return component.parent_block() is not model or component.local_name not in _BUILT_IN
+
+
+def _state_row(row: Any) -> str:
+    text = str(row.expr).replace("  ", " ")
+    return f"{row.name}: {text if len(text) <= 160 else text[:157] + '...'}"
+
+
+def _state(variable: Any) -> str:
+    low, high = variable.bounds
+    facts = [f"== {variable.value:g}"] if variable.fixed else []
+    if low is not None and low == high:
+        facts.append(f"== {low:g}")
+    else:
+        facts += [f"{sign} {x:g}" for sign, x in ((">=", low), ("<=", high)) if x is not None]
+    return f"{variable.name} {' and '.join(facts)}"

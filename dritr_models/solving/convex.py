@@ -1,0 +1,134 @@
+"""Solving a convex problem: warm start, condense, solve, verify, and widen if need be."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dritr_models.core.arrays import Index, weighted_quantile
+from dritr_models.core.errors import UnboundedError
+from dritr_models.core.losses import Loss
+from dritr_models.core.problems import ConvexProblem
+from dritr_models.core.solution import Status
+from dritr_models.formulations.editing import Reach
+from dritr_models.solving.engine import Engine, Point
+from dritr_models.solving.folding import Curvature, Pieces
+from dritr_models.solving.matrix import read_model
+from dritr_models.solving.newton import Descent
+from dritr_models.solving.warm_start import nearest, refine, subsample, warm_start
+
+_FOLDING_ERROR = 1e-10
+"""The error that folding may leave, relative to the objective."""
+_HUBER_EFFICIENCY, _NORMAL_MAD = 1.345, 0.6745
+
+
+@dataclass(frozen=True, eq=False)
+class ConvexFit:
+    """A model's answer, checked against all rows."""
+
+    point: Point
+    objective: float
+    """Over all rows, with the penalty, and before the problem's `unit`."""
+    explicit_rows: int
+    history: tuple[float, ...]
+    """The best objective after each model that was solved."""
+
+
+def solve_convex(
+    problem: ConvexProblem, engine: Engine, start: Point | Descent[Pieces] | None = None
+) -> ConvexFit:
+    """The optimum of `problem` under the engine's edits, as a solver's answer to its model."""
+    if not isinstance(start, Descent):
+        start = warm_start(problem, engine.up_to(Reach.SCORES), start)
+    if not engine.condense or engine.reach > Reach.RULE:
+        return _solve_whole(problem, engine, start.point)
+    pieces, width = start.local, problem.design.width
+    wanted = 0 if problem.loss.is_quadratic else 3 * width + 10 if problem.loss.is_sharp else 10
+    explicit = _first_rows(pieces, wanted)
+    best: ConvexFit | None = None
+    history: tuple[float, ...] = ()
+    while len(explicit) < 0.7 * len(problem.rows):
+        condensed = pieces.fold(explicit)
+        model = engine.write(condensed, pieces.theta)
+        form = read_model(model, len(problem.rows) / problem.unit)
+        # Folded lines lie below the loss, but folded parabolas need not. Only a convex model can
+        # then be trusted to have no better optimum further away.
+        if not (form.is_convex or problem.loss.is_sharp or problem.loss.is_quadratic):
+            break
+        try:
+            point = engine.solve(model, form)
+        except UnboundedError:
+            if problem.loss.is_quadratic:
+                raise
+            explicit = np.union1d(explicit, nearest(pieces.distance(), 4 * len(explicit)))
+            continue
+        strays, errors, value = pieces.strays(explicit, problem.residual(point.theta))
+        if problem.folded:
+            value += problem.folded.value_and_gradient(point.theta)[0]
+        fit = ConvexFit(point, value + point.penalty, len(explicit), ())
+        best = fit if best is None or fit.objective < best.objective else best
+        history += (best.objective,)
+        if errors.sum() <= _FOLDING_ERROR * max(abs(fit.objective), 1e-3):
+            return replace(fit, history=history)
+        if engine.clock.has_used():
+            return _out_of_time(best, history)
+        room = len(problem.rows) if form.integer.any() and len(history) > 2 else len(explicit) + 10
+        worst = strays[np.argsort(-errors)[:room]]
+        explicit = np.union1d(explicit, worst)
+        if len(strays) > room:
+            explicit = np.union1d(explicit, nearest(pieces.distance(), len(explicit)))
+    return _solve_whole(problem, engine, best.point if best else start.point)
+
+
+def _first_rows(pieces: Pieces, wanted: int) -> Index:
+    """The rows nearest a kink. Among many that are tied on one, the first would all be alike."""
+    distance = pieces.distance() if wanted else np.empty(0)
+    tied = np.flatnonzero(pieces.curved) if pieces.problem.loss.is_sharp else ()
+    if len(tied) <= wanted:
+        return nearest(distance, wanted)
+    spread = np.random.default_rng(0).choice(tied, wanted // 2, replace=False)
+    longest = nearest(-pieces.problem.design.row_norms[tied], wanted // 2)
+    return np.union1d(spread, np.asarray(tied)[longest])
+
+
+def _solve_whole(problem: ConvexProblem, engine: Engine, start: Point) -> ConvexFit:
+    point = engine.solve(engine.write(problem, start.theta))
+    objective = problem.fit_value(point.theta) + point.penalty
+    return ConvexFit(point, objective, len(problem.rows), (objective,))
+
+
+def _out_of_time(best: ConvexFit, history: tuple[float, ...]) -> ConvexFit:
+    assert best.point.answer is not None
+    answer = replace(best.point.answer, status=Status.TIME_LIMIT)
+    return replace(best, point=replace(best.point, answer=answer), history=history)
+
+
+def tune_huber(problem: ConvexProblem, engine: Engine) -> tuple[float, Descent[Pieces]] | None:
+    """The fixed point of ``δ = 1.345 * median(abs(residual)) / 0.6745``, and the fit there.
+
+    This is the rule of R's ``MASS::rlm``. The δ of `problem` is ignored. None if δ collapses
+    toward zero, as it can when half of the outcomes are equal.
+    """
+    engine = engine.up_to(Reach.SCORES)
+    sample, curvature = subsample(problem), Curvature(problem)
+    rough = tune_huber(sample, engine) if sample else None
+    if rough is None:
+        squared = replace(problem, loss=Loss.squared())
+        descent = refine(squared, engine, Point(np.zeros(problem.design.width)), curvature)
+        point, residual = descent.point, descent.local.residual
+    else:
+        point, residual = rough[1].point, problem.residual(rough[1].point.theta)
+    deltas: list[float] = []
+    for _ in range(200):
+        scale = weighted_quantile(np.abs(residual), 0.5, problem.weights) / _NORMAL_MAD
+        delta = _HUBER_EFFICIENCY * scale
+        if delta < 1e-7:
+            return None
+        if deltas and abs(delta - deltas[-1]) <= 1e-7 * delta:
+            return deltas[-1], descent
+        deltas.append(delta)
+        problem = replace(problem, loss=Loss.huber(delta))
+        local = Pieces.at(problem, problem.loss, curvature, point.theta, residual)
+        descent = refine(problem, engine, point, curvature, local=local, tolerance=1e-14 * delta**2)
+        point, residual = descent.point, descent.local.residual
+    still_falling = deltas[-1] < 0.99 * deltas[-20]
+    return None if still_falling else (deltas[-1], descent)

@@ -1,0 +1,91 @@
+"""HiGHS, given the model's matrix form.
+
+Every model is read into that form to be checked. Handing HiGHS the same arrays, rather than going
+through Pyomo's interface and reading the model again, halves the time of a small solve.
+"""
+
+import threading
+import time
+from collections.abc import Mapping
+
+import highspy
+import numpy as np
+
+from dritr_models.core.arrays import Array
+from dritr_models.core.errors import SolverError
+from dritr_models.solving.catalogue import Option
+from dritr_models.solving.matrix import MatrixForm
+from dritr_models.solving.reply import Claim, Reply
+
+_ONE_AT_A_TIME = threading.Lock()  # two threads inside HiGHS hang
+_Status = highspy.HighsModelStatus
+_CLAIMS = {
+    _Status.kOptimal: Claim.OPTIMAL,
+    _Status.kTimeLimit: Claim.TIME_LIMIT,
+    _Status.kInfeasible: Claim.INFEASIBLE,
+    _Status.kUnbounded: Claim.UNBOUNDED,
+    _Status.kUnboundedOrInfeasible: Claim.UNBOUNDED,
+}
+_COMMON: dict[str, Option] = {"log_to_console": False, "small_matrix_value": 1e-12}
+METHODS: dict[str, tuple[dict[str, Option], ...]] = {
+    "LP": ({"presolve": "off"}, {"solver": "ipm"}),
+    # The default QP method is slower by far, and has called wrong answers optimal.
+    "QP": ({"solver": "hipo", "ipm_optimality_tolerance": 1e-10}, {"solver": "hipo"}, {}),
+    "MILP": ({"mip_rel_gap": 1e-8},),
+}
+"""For each class, the settings to try in turn until an answer passes the checks."""
+_LARGE = 100_000
+
+
+def run_highs(
+    form: MatrixForm, options: Mapping[str, Option], seconds: float | None, start: Array | None
+) -> Reply:
+    """Solve once, with a new solver object: HiGHS keeps options and adds up time across solves."""
+    with _ONE_AT_A_TIME:
+        highs, lines = highspy.Highs(), list[str]()
+        is_mip, is_large = bool(form.integer.any()), form.matrix.nnz > _LARGE
+        settings = {**_COMMON, **options, **({} if seconds is None else {"time_limit": seconds})}
+        for name, value in settings.items():
+            if highs.setOptionValue(name, value) != highspy.HighsStatus.kOk:
+                raise SolverError(f"HiGHS has no option {name!r} that takes {value!r}.")
+        highs.cbLogging.subscribe(lambda event: lines.append(event.message))
+        _pass_model(highs, form)
+        if start is not None and is_mip:
+            known = np.flatnonzero(form.integer & np.isfinite(start)).astype(np.int32)
+            highs.setSolution(len(known), known, start[known])
+        highs.HandleKeyboardInterrupt = is_mip or is_large
+        began = time.perf_counter()
+        highs.run()
+        spent = time.perf_counter() - began
+        status, info, solution = highs.getModelStatus(), highs.getInfo(), highs.getSolution()
+        highs.clearCallbacks()
+        if status == _Status.kInterrupt:
+            raise KeyboardInterrupt
+        return Reply(
+            claim=_CLAIMS.get(status, Claim.OTHER),
+            words=highs.modelStatusToString(status),
+            x=np.array(solution.col_value) if solution.value_valid else None,
+            seconds=spent,
+            log="".join(lines),
+            bound=info.mip_dual_bound if is_mip else None,
+            row_duals=np.array(solution.row_dual) if solution.dual_valid else None,
+        )
+
+
+def _pass_model(highs: highspy.Highs, form: MatrixForm) -> None:
+    matrix, width = form.matrix, len(form.cost)
+    starts, rows, values = np.zeros(width + 1), np.zeros(0), np.zeros(0)
+    if form.hessian is not None:
+        columns = np.repeat(np.arange(width), np.diff(form.hessian.indptr))
+        lower = form.hessian.indices >= columns
+        starts = columns[lower].searchsorted(np.arange(width + 1))
+        rows, values = form.hessian.indices[lower], form.hessian.data[lower]
+    status = highs.passModel(
+        *(width, matrix.shape[0], matrix.nnz, len(values)),
+        *(highspy.MatrixFormat.kRowwise, highspy.HessianFormat.kTriangular),
+        *(highspy.ObjSense.kMinimize, form.offset, form.cost, form.lower, form.upper),
+        *(form.row_lower, form.row_upper, matrix.indptr, matrix.indices, matrix.data),
+        *(starts, rows, values, form.integer),
+    )
+    if status == highspy.HighsStatus.kError:
+        raise SolverError("HiGHS refused the model. Check the edits for extreme numbers.")

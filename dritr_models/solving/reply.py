@@ -1,0 +1,28 @@
+"""What a solver said, before any of it is believed."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from dritr_models.core.arrays import Array
+
+
+class Claim(Enum):
+    OPTIMAL = auto()
+    TIME_LIMIT = auto()
+    INFEASIBLE = auto()
+    UNBOUNDED = auto()
+    OTHER = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Reply:
+    """A solver's claim and point, in the scaled units of the matrix form."""
+
+    claim: Claim
+    words: str
+    """The claim as the solver put it."""
+    x: Array | None
+    seconds: float
+    log: str
+    bound: float | None = None
+    row_duals: Array | None = None

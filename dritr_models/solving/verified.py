@@ -1,0 +1,225 @@
+"""Solve one model, and check the answer before believing it."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyomo.environ as pyo
+
+from dritr_models.core.arrays import Array
+from dritr_models.core.errors import SolverError, TimeLimitError, UnboundedError
+from dritr_models.core.solution import Status
+from dritr_models.solving.catalogue import KNOWN, Solver, choose_solver
+from dritr_models.solving.conflicts import raise_if_infeasible
+from dritr_models.solving.external import run_external
+from dritr_models.solving.highs import METHODS, run_highs
+from dritr_models.solving.matrix import MatrixForm, read_model
+from dritr_models.solving.reply import Claim, Reply
+
+FEASIBILITY = 2e-6
+OPTIMALITY = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """A solver's answer that has passed the checks, and is loaded in its model."""
+
+    solver: str
+    status: Status
+    objective: float
+    bound: float | None
+    violation: float
+    model_class: str
+    is_convex: bool
+    seconds: float
+    log: str
+
+
+def solve_model(
+    model: pyo.ConcreteModel,
+    solver: Solver | None = None,
+    seconds: float | None = None,
+    *,
+    warm: bool = True,
+) -> Answer:
+    """Solve `model` and load the answer into it, or raise and leave it as it was.
+
+    With `warm`, a solver that can start from the variables' values does so.
+    """
+    return solve_form(model, read_model(model), solver, seconds, warm=warm)
+
+
+def solve_form(
+    model: pyo.ConcreteModel,
+    form: MatrixForm,
+    solver: Solver | None,
+    seconds: float | None,
+    *,
+    warm: bool = True,
+) -> Answer:
+    """As `solve_model`, for a model that has been read."""
+    chosen, before = choose_solver(solver, form.model_class), form.read_values()
+    try:
+        reply = _first_sound_reply(model, form, chosen, seconds, before if warm else None)
+        assert reply.x is not None
+        x = _settle_integers(model, form, chosen, reply.x) if form.integer.any() else reply.x
+    except BaseException:
+        for variable, value in zip(form.variables, before * form.column_scale, strict=True):
+            variable.set_value(None if np.isnan(value) else float(value), skip_validation=True)
+        raise
+    x = x.clip(form.lower, form.upper)
+    form.load_values(x)
+    status = {Claim.OPTIMAL: Status.OPTIMAL, Claim.TIME_LIMIT: Status.TIME_LIMIT}.get(
+        reply.claim, Status.FEASIBLE
+    )
+    if status is Status.OPTIMAL and form.model_class == "NLP":
+        status = Status.STATIONARY
+    nonlinear = form.continuous_class == "NLP"
+    objective = pyo.value(form.objective) if nonlinear else form.value(x) / form.objective_scale
+    proven = reply.bound is not None and math.isfinite(reply.bound)
+    return Answer(
+        solver=chosen.name,
+        status=status,
+        objective=objective,
+        bound=reply.bound / form.objective_scale if proven and reply.bound is not None else None,
+        violation=form.violation(x),
+        model_class=form.model_class,
+        is_convex=form.is_convex,
+        seconds=reply.seconds,
+        log=reply.log,
+    )
+
+
+def _first_sound_reply(
+    model: pyo.ConcreteModel,
+    form: MatrixForm,
+    solver: Solver,
+    seconds: float | None,
+    start: Array | None,
+) -> Reply:
+    if (form.lower > form.upper).any() or (form.row_lower > form.row_upper).any():
+        raise_if_infeasible(model, form)
+    faults, claims = [], set()
+    for reply in _replies(model, form, solver, seconds, start):
+        fault, bound = _find_fault(model, form, solver, reply, start)
+        if fault is None:
+            return replace(reply, bound=bound)
+        faults.append(fault)
+        claims.add(reply.claim)
+        if reply.claim is Claim.TIME_LIMIT:
+            raise TimeLimitError(f"{solver.name} found no rule in time. Raise time_limit.")
+        if len(faults) == 1:
+            raise_if_infeasible(model, form, claimed=reply.claim is Claim.INFEASIBLE)
+    if Claim.UNBOUNDED in claims:
+        raise UnboundedError(
+            "The objective falls without limit. Check the sign of any term that an edit adds."
+        )
+    raise SolverError(f"{solver.name} gave no usable answer: {faults[0]}. Try another solver.")
+
+
+def _replies(
+    model: pyo.ConcreteModel,
+    form: MatrixForm,
+    solver: Solver,
+    seconds: float | None,
+    start: Array | None,
+) -> Iterator[Reply]:
+    if solver.interface != "highs":
+        yield run_external(solver, model, form, seconds, start)
+        return
+    began = time.perf_counter()
+    for method in METHODS[form.model_class]:
+        left = None if seconds is None else max(seconds - (time.perf_counter() - began), 0.01)
+        yield run_highs(form, {**method, **solver.options}, left, start)
+
+
+def _find_fault(
+    model: pyo.ConcreteModel, form: MatrixForm, solver: Solver, reply: Reply, start: Array | None
+) -> tuple[str | None, float | None]:
+    """What is wrong with a reply, if anything, and the lower bound that can be vouched for."""
+    if reply.x is None or reply.claim in (Claim.INFEASIBLE, Claim.UNBOUNDED):
+        return f"it reports '{reply.words}'", None
+    if form.nonlinear_constraints:
+        form.load_values(reply.x)
+    if (violation := form.violation(reply.x)) > FEASIBILITY:
+        return f"it reports '{reply.words}', but breaks a constraint by {violation:.2g}", None
+    if reply.claim is Claim.TIME_LIMIT or not form.is_convex:
+        return _beaten_by_start(form, reply, start), reply.bound
+    if form.model_class == "QCQP":
+        return _beaten_by_start(form, reply, start), None
+    proof = reply
+    if solver.interface != "highs":  # its multipliers are not at hand, so HiGHS supplies a bound
+        proof = _first_sound_reply(model, form, KNOWN["highs"], None, None)
+    bound = _dual_bound(form, proof) if proof is reply else proof.bound
+    assert bound is not None
+    value = form.value(reply.x)
+    if not value - bound <= OPTIMALITY * _size(model, form, value):
+        excess = (value - bound) / abs(form.objective_scale)
+        return f"it reports '{reply.words}', but may be {excess:.2g} from the optimum", None
+    return None, min(bound, value)
+
+
+def _size(model: pyo.ConcreteModel, form: MatrixForm, value: float) -> float:
+    unit = model.origin.unit if hasattr(model, "origin") else 1.0
+    return abs(value) + unit * abs(form.objective_scale)
+
+
+def _beaten_by_start(form: MatrixForm, reply: Reply, start: Array | None) -> str | None:
+    """Without a dual certificate, a claimed optimum must at least match a feasible start."""
+    assert reply.x is not None
+    checkable = start is not None and reply.claim is Claim.OPTIMAL and form.model_class != "NLP"
+    if not checkable or start is None or np.isnan(start).any():
+        return None
+    values = []
+    for point in (start, reply.x):
+        form.load_values(point)
+        feasible = form.violation(point) <= 1e-9 or point is reply.x
+        values.append(form.objective_scale * pyo.value(form.objective) if feasible else math.inf)
+    beaten = values[0] < values[1] - 100 * OPTIMALITY * (1 + abs(values[1]))
+    return f"it reports '{reply.words}', but its own start is better" if beaten else None
+
+
+def _dual_bound(form: MatrixForm, reply: Reply) -> float:
+    """A lower bound from the multipliers, valid within ``1 + abs(x)`` of the point.
+
+    For a convex model, no better point nearby means none anywhere.
+    """
+    assert reply.x is not None
+    x, y = reply.x, reply.row_duals
+    if y is None:
+        y = np.zeros(len(form.row_lower))
+    activity = form.matrix @ x
+    reduced = form.gradient(x) - form.transposed @ y
+    gap = 0.0
+    for price, at, low, high in (
+        (y, activity, form.row_lower, form.row_upper),
+        (reduced, x, form.lower, form.upper),
+    ):
+        room = np.minimum(np.where(price > 0, at - low, high - at), 1 + abs(at))
+        gap += float(abs(price) @ room)
+    return form.value(x) - max(gap, 0.0)
+
+
+def _settle_integers(model: pyo.ConcreteModel, form: MatrixForm, solver: Solver, x: Array) -> Array:
+    """Round the integers and solve for the rest, which a big-M times a tolerance may have bent."""
+    whole = np.where(form.integer, x.round(), x)
+    fixed = replace(
+        form,
+        lower=np.where(form.integer, whole, form.lower),
+        upper=np.where(form.integer, whole, form.upper),
+        integer=np.zeros_like(form.integer),
+    )
+    if fixed.model_class in METHODS:
+        for reply in _replies(model, fixed, KNOWN["highs"], None, None):
+            if _find_fault(model, fixed, KNOWN["highs"], reply, None)[0] is None:
+                assert reply.x is not None
+                return reply.x
+    form.load_values(whole)
+    if form.violation(whole) > 100 * FEASIBILITY:
+        raise SolverError(
+            f"The answer of {solver.name} holds only while its integers are slightly fractional. "
+            "Make any big-M constant in the edits smaller."
+        )
+    return whole

@@ -1,0 +1,183 @@
+"""Finding the neighbourhood of a convex problem's optimum, so that most rows can be folded."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from dritr_models.core.arrays import Array, Index, sample_rows
+from dritr_models.core.losses import Loss
+from dritr_models.core.problems import ConvexProblem, Quadratic
+from dritr_models.solving.engine import Engine, Point
+from dritr_models.solving.folding import Curvature, Pieces
+from dritr_models.solving.newton import Descent, descend
+
+_SHRINK = 5.0
+_ROWS_PER_COEFFICIENT = 2
+"""Smoothing stops when this many rows per coefficient are left on the rounded kink."""
+
+
+def warm_start(
+    problem: ConvexProblem, engine: Engine, start: Point | None = None, *, relax: bool = True
+) -> Descent[Pieces]:
+    """Descend from `start`, or from the optimum of a subsample. A sharp loss is smoothed."""
+    if problem.loss.is_sharp:
+        return _sharpen(problem, engine, *_rough_start(problem, engine, start))
+    start = start or _rough_start(problem, engine, None)[0]
+    return refine(problem, engine, start, Curvature(problem), relax=relax)
+
+
+def refine(
+    problem: ConvexProblem,
+    engine: Engine,
+    start: Point,
+    curvature: Curvature,
+    *,
+    loss: Loss | None = None,
+    local: Pieces | None = None,
+    tolerance: float = 1e-13,
+    relax: bool = True,
+) -> Descent[Pieces]:
+    """Newton descent on a soft loss: the problem's own, or a stand-in."""
+    return descend(
+        partial(Pieces.at, problem, loss or problem.loss, curvature),
+        _minimiser(problem, engine, relax),
+        start,
+        tolerance=max(tolerance, 1e-10) if engine.edits else tolerance,
+        damping=1e-4 * float(problem.weights.sum()) + 1e-9,
+        local=local,
+        must_stop=engine.clock.has_used,
+    )
+
+
+def subsample(problem: ConvexProblem) -> ConvexProblem | None:
+    """A few rows that stand for a large problem, with the most influential all among them."""
+    count, width = len(problem.rows), problem.design.width
+    size = int(max(0.3 * count ** (2 / 3) * math.sqrt(width), 40 * width, 1000))
+    if count < 4 * size or problem.loss.is_quadratic:
+        return None
+    influence = problem.weights * problem.design.row_norms
+    heavy = influence > 3 * influence.mean()
+    drawn = sample_rows(count, size)
+    light = drawn[~heavy[drawn]]
+    chosen = np.flatnonzero(heavy)
+    chosen = chosen[sample_rows(len(chosen), size)]
+    sample = problem.take(np.concatenate([light, chosen]))
+    represents = [count / size, np.count_nonzero(heavy) / max(len(chosen), 1)]
+    return replace(
+        sample, weights=sample.weights * np.repeat(represents, [len(light), len(chosen)])
+    )
+
+
+def _minimiser(problem: ConvexProblem, engine: Engine, relax: bool) -> Callable[[Quadratic], Point]:
+    return partial(engine.minimise, problem, relax=relax)
+
+
+def _rough_start(
+    problem: ConvexProblem, engine: Engine, start: Point | None
+) -> tuple[Point, float]:
+    """A first point, and a softness whose rounded stretch is about as wide as its error."""
+    width, sample = problem.design.width, subsample(problem)
+    start = start or Point(np.zeros(width))
+    if not problem.loss.is_sharp:
+        return (warm_start(sample, engine, start).point if sample else start), 0.0
+    rows = sample or problem
+    spread = np.abs(rows.residual(start.theta))
+    softness = 2 * float(np.median(spread) or spread.mean() or 1.0)
+    if sample is None:
+        return start, softness
+    rough = _sharpen(sample, engine, start, softness, 3 * math.sqrt(width * len(sample.rows)))
+    return rough.point, rough.local.loss.softness
+
+
+def _sharpen(
+    problem: ConvexProblem,
+    engine: Engine,
+    start: Point,
+    softness: float,
+    enough: float | None = None,
+    finest: float | None = None,
+) -> Descent[Pieces]:
+    """Follow the smoothed optimum as the softness shrinks, until `enough` rows are curved."""
+    count, curvature = len(problem.rows), Curvature(problem)
+    enough = enough or _ROWS_PER_COEFFICIENT * problem.design.width
+    finest = finest or max(1e-7 * softness, 1e-9)
+    row_weight, local, may_narrow, before = float(problem.weights.mean()), None, True, count + 1
+    while True:
+        loss = problem.loss.smoothed(softness)
+        local = local or Pieces.at(problem, loss, curvature, start.theta)
+        step = partial(refine, problem, engine, curvature=curvature, loss=loss)
+        scale = row_weight * softness * max(np.count_nonzero(local.curved), enough)
+        descent = step(start=start, local=local, tolerance=3e-4 * scale)
+        curved = np.count_nonzero(descent.local.curved)
+        if curved <= enough or softness <= finest or engine.clock.has_used():
+            precision = 1e-6 * row_weight * softness
+            return step(start=descent.point, local=descent.local, tolerance=precision)
+        # Rows that are tied on a kink never leave it, and the path is then straight.
+        shrink = _SHRINK**3 if curved > 0.95 * before else min(_SHRINK, 1.5 * curved / enough)
+        softness, before = max(softness / shrink, finest), curved
+        if may_narrow and count > 2000 and 6 * curved < count:
+            narrowed = _narrow(engine, descent, softness, enough, finest)
+            if narrowed is not None:
+                return narrowed
+            may_narrow = False
+        start, local = _predict(engine, descent, softness)
+
+
+def _predict(engine: Engine, descent: Descent[Pieces], softness: float) -> tuple[Point, Pieces]:
+    """Step along the path, assuming that the same rows stay curved at the new softness."""
+    old = descent.local
+    problem, loss = old.problem, old.problem.loss.smoothed(softness)
+    stay = Pieces.at(problem, loss, old.curvature, old.theta, old.residual)
+    curved, ratio = np.flatnonzero(old.curved), old.loss.softness / softness
+    middle = np.sign(old.slope[curved]) / 2 if loss.dead_zone else (loss.lower + loss.upper) / 2
+    extra = problem.weights[curved] * (old.slope[curved] - middle) * (ratio - 1)
+    gradient, hessian = old.derivatives()
+    ridge = 1e-6 * hessian.trace() / len(gradient) + 1e-9
+    model = Quadratic(
+        old.theta,
+        0.0,
+        gradient - extra @ problem.design.rows(curved),
+        ratio * hessian + ridge * np.eye(len(gradient)),
+    )
+    point = engine.minimise(problem, model, relax=True)
+    moved = Pieces.at(problem, loss, old.curvature, point.theta)
+    if moved.value + point.penalty < stay.value + descent.point.penalty:
+        return point, moved
+    return descent.point, stay
+
+
+def _narrow(
+    engine: Engine, descent: Descent[Pieces], softness: float, enough: float, finest: float
+) -> Descent[Pieces] | None:
+    """Go on with the rows near a kink alone. None if many of the others then cross one."""
+    old = descent.local
+    problem, curved = old.problem, np.count_nonzero(old.curved)
+    is_near = old.curved.copy()
+    is_near[nearest(old.distance(), curved + int(4 * enough))] = True
+    for _ in range(3):
+        near = np.flatnonzero(is_near)
+        inner = _sharpen(old.fold(near), engine, descent.point, softness, enough, finest)
+        whole = Pieces.at(problem, inner.local.loss, old.curvature, inner.point.theta)
+        crossed = (whole.slope != old.slope) & ~is_near
+        if not crossed.any():
+            return replace(inner, local=whole)
+        if np.count_nonzero(crossed) > len(near):
+            break
+        is_near |= crossed
+    return None
+
+
+def nearest(distance: Array, count: int) -> Index:
+    """The `count` rows with the smallest distance, in no order."""
+    if count >= len(distance):
+        return np.arange(len(distance))
+    sample = distance[sample_rows(len(distance), 4000)]
+    rank = min(int(2 * count * len(sample) / len(distance)) + 8, len(sample) - 1)
+    # A cut-off from a sample spares a partition of every row.
+    close = np.flatnonzero(distance <= np.partition(sample, rank)[rank])
+    if len(close) <= count:
+        close = np.arange(len(distance))
+    return close[np.argpartition(distance[close], count)[:count]]
