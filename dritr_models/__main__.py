@@ -1,0 +1,3 @@
+from dritr_models.cli import main
+
+main(prog_name="dritr")

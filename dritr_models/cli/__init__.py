@@ -1,0 +1,44 @@
+"""The `dritr` command. Each command imports the numerical stack only when it runs."""
+
+import warnings
+from importlib import import_module
+from typing import Any
+
+import click
+
+from dritr_models.core.errors import DritrError, DritrWarning
+
+_NAMES = ("demo", "fit", "predict", "evaluate", "export", "solve", "compare", "solvers", "study")
+
+
+class _Commands(click.Group):
+    """Each command is the function of its name, in the module of its name."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_NAMES)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return getattr(import_module(f"{__name__}.{name}"), name) if name in _NAMES else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Show the package's errors and warnings as short messages."""
+        shown: set[str] = set()
+
+        def show(message: Warning | str, *_: Any, **__: Any) -> None:
+            if str(message) not in shown:
+                shown.add(str(message))
+                click.echo(f"Note: {message}", err=True)
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", DritrWarning)
+            warnings.showwarning = show
+            try:
+                return super().invoke(ctx)
+            except DritrError as error:
+                raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="dritr-models")
+def main() -> None:
+    """Learn who should get which of two treatments. Start with: dritr demo"""

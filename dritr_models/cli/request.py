@@ -1,0 +1,203 @@
+"""The options that describe a fit, shared by `dritr fit` and `dritr export`."""
+
+import csv
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import dritr_models
+from dritr_models.core.checks import listing
+from dritr_models.core.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+METHODS: dict[str, tuple[str, dict[str, Any]]] = {
+    "dr": ("DRITR", {}),
+    "standard": ("DRITR", {"c": 1.0}),
+    "huber": ("RobustALearner", {"loss": "huber"}),
+    "pinball": ("RobustALearner", {"loss": "pinball"}),
+    "epsilon": ("RobustALearner", {"loss": "epsilon"}),
+    "squared": ("RobustALearner", {"loss": "squared"}),
+    "auto": ("RobustALearner", {"loss": "auto"}),
+    "marginal": ("MarginalQuantileITR", {}),
+    "rwl": ("ResidualWeightedITR", {}),
+    "qlearn": ("PenalizedQLearner", {}),
+}
+_ONLY_FOR = {
+    "c": ("dr",),
+    "k": ("dr",),
+    "tau": ("pinball", "marginal"),
+    "delta": ("huber", "auto"),
+    "epsilon": ("epsilon",),
+}
+_option = click.option
+
+_DATA_OPTIONS = [
+    _option("--outcome", required=True, metavar="COLUMN", help="The outcome."),
+    _option("--treatment", required=True, metavar="COLUMN", help="The arm that each patient got."),
+    _option("--covariates", metavar="A,B,C", help="Columns measured before treatment. Required."),
+    _option("--categorical", metavar="A,B", help="Covariates whose numbers stand for categories."),
+    _option("--arms", nargs=2, metavar="CONTROL TREATED", help="The two arms to compare."),
+    _option(
+        "--propensity", metavar="P|COLUMN", help="The known chance of TREATED, else estimated."
+    ),
+    _option("--weights", metavar="COLUMN", help="Sampling weights."),
+    _option("--clusters", metavar="COLUMN", help="Groups of rows that are not independent."),
+    _option("--lower-is-better", is_flag=True, help="A smaller outcome is the better one."),
+]
+_METHOD_OPTIONS = [
+    _option("--method", type=click.Choice(list(METHODS), case_sensitive=False), default="dr",
+            show_default=True),
+    _option("--c", type=float, help="dr: the size of population shift to withstand.  [1.2]"),
+    _option("--k", type=float, help="dr: the norm that measures the shift, or inf.  [2]"),
+    _option("--alpha", type=float, help="The penalty on slopes.  [cross-validated]"),
+    _option("--algorithm", type=click.Choice(["bsum", "joint", "exact"]), help="[bsum]"),
+    _option("--tau", type=float, help="The outcome's quantile to improve.  [0.5]"),
+    _option("--delta", type=float, help="huber: the threshold, in outcome units.  [automatic]"),
+    _option("--epsilon", type=float, help="epsilon: the dead zone, in outcome units."),
+    _option("--contrast", metavar="A,B", help="A-learning: the covariates the rule may use."),
+    _option("--baseline-columns", metavar="A,B", help="A-learning: the baseline's covariates."),
+    _option("--baseline", type=click.Choice(["linear", "flexible"]), help="A-learning.  [linear]"),
+    _option("--term", "terms", multiple=True, metavar="TERM", help="Add 'a*b' or 'spline(a)'."),
+    _option("--cost", type=float, help="The price of treating, in outcome units."),
+    _option("--solver", metavar="NAME|PROFILE", help="See: dritr solvers.  [auto]"),
+    _option("--time-limit", type=float, metavar="SECONDS", help="Return the best rule by then."),
+    _option("--condense/--no-condense", default=None, help="Fold rows far from a kink.  [on]"),
+    _option("--seed", "random_state", type=int, help="Seeds the folds.  [0]"),
+]  # fmt: skip
+_EDIT_OPTIONS = [
+    _option("--bounds", multiple=True, type=(str, float, float), metavar="NAME LOW HIGH",
+            help="Bound a coefficient; -inf or inf leaves a side open."),
+    _option("--sign", multiple=True, type=(str, click.Choice(["+", "-"])), metavar="NAME +|-",
+            help="Fix a coefficient's sign."),
+    _option("--fix", multiple=True, type=(str, float), metavar="NAME VALUE",
+            help="Fix a coefficient."),
+    _option("--constraint", multiple=True, metavar="TEXT",
+            help="A linear constraint, such as 'age - 2 * weight <= 0.1'."),
+    _option("--shrink", multiple=True, type=(str, float), metavar="NAME WEIGHT",
+            help="Add WEIGHT * coefficient^2 to the penalty."),
+    _option("--at-most", type=int, metavar="M", help="Use at most M covariates."),
+    _option("--points", type=int, metavar="LIMIT", help="A scorecard of whole points up to LIMIT."),
+    _option("--step", multiple=True, type=(str, float), metavar="NAME STEP",
+            help="With --points: one point's worth per unit of NAME.  [1]"),
+]  # fmt: skip
+
+
+def fit_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add every option that `read_request` understands."""
+    for option in reversed(_DATA_OPTIONS + _METHOD_OPTIONS + _EDIT_OPTIONS):
+        command = option(command)
+    return command
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """An estimator, with the arguments of its `fit`."""
+
+    estimator: Any
+    X: "pd.DataFrame"
+    y: "pd.Series"
+    arguments: dict[str, Any]
+
+
+def read_request(data: Path, options: dict[str, Any]) -> Request:
+    """Turn the options of `fit_options` into a request on the file `data`."""
+    import pandas as pd
+
+    from dritr_models.data.files import read_table
+    from dritr_models.data.tables import get_column
+
+    options = dict(options)
+    table = read_table(data)
+    names, categorical = (split_names(options.pop(key)) for key in ("covariates", "categorical"))
+    if not names:
+        raise InputError(
+            "Name the covariates with --covariates A,B,C. There is no default, because a trial "
+            "file holds columns measured after treatment, and no check can tell which they are. "
+            f"The columns are {listing(table.columns, 60)}."
+        )
+    X = pd.concat([get_column(table, name, "Covariate") for name in names], axis=1)
+    for name in categorical:
+        column = get_column(X, name, "Categorical covariate")
+        X[column.name] = pd.Categorical(column, sorted(column.dropna().unique(), key=_natural))
+    y = get_column(table, options.pop("outcome"), "Outcome")
+    arguments = {
+        "treatment": get_column(table, options.pop("treatment"), "Treatment"),
+        "propensity": number_or_column(table, options.pop("propensity")),
+    }
+    for option, argument in (("weights", "sample_weight"), ("clusters", "clusters")):
+        if (name := options.pop(option)) is not None:
+            arguments[argument] = get_column(table, name)
+    return Request(_make_estimator(options), X, y, arguments)
+
+
+def number_or_column(table: "pd.DataFrame", text: str | None) -> "float | pd.Series | None":
+    from dritr_models.data.tables import get_column
+
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return get_column(table, str(text), "Propensity column")
+
+
+def split_names(text: str | None) -> list[str]:
+    """Names between commas. One that holds a comma goes in double quotes."""
+    names = next(csv.reader([text], skipinitialspace=True)) if text else []
+    return [name.strip() for name in names if name.strip()]
+
+
+def _natural(value: object) -> tuple[int, str]:
+    return len(str(value)), str(value)
+
+
+def _make_estimator(options: dict[str, Any]) -> Any:
+    method, edits = options.pop("method"), _pop_edits(options)
+    class_name, fixed = METHODS[method]
+    estimator = getattr(dritr_models, class_name)(**fixed, edits=edits)
+    estimator.set_params(higher_is_better=not options.pop("lower_is_better"))
+    for name, value in options.items():
+        if value is None or value == ():
+            continue
+        if name not in estimator.get_params() or method not in _ONLY_FOR.get(name, METHODS):
+            raise InputError(f"--{name.replace('_', '-')} does not apply to --method {method}.")
+        listed = name in ("contrast", "baseline_columns")
+        estimator.set_params(**{name: split_names(value) if listed else value})
+    return estimator
+
+
+def _pop_edits(options: dict[str, Any]) -> list[Any]:
+    from dritr_models.formulations import edits
+
+    records = {"bounds": edits.Bounds, "sign": edits.Sign, "fix": edits.Fix, "shrink": edits.Shrink}
+    chosen = [record(*values) for key, record in records.items() for values in options.pop(key)]
+    chosen += [edits.LinearConstraint(*_parse_constraint(x)) for x in options.pop("constraint")]
+    count, points, steps = options.pop("at_most"), options.pop("points"), options.pop("step")
+    if steps and points is None:
+        raise InputError("--step sets the scale of a scorecard, so it needs --points.")
+    chosen += [] if count is None else [edits.AtMost(count)]
+    return chosen + ([] if points is None else [edits.IntegerPoints(points, dict(steps) or 1.0)])
+
+
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_TERM = re.compile(rf"\s*([-+]?)\s*(?:({_NUMBER})\s*\*\s*)?(?:`([^`]+)`|([^-+`]*[^-+`\s]))\s*")
+
+
+def _parse_constraint(text: str) -> tuple[dict[str, float], float | None, float | None]:
+    match = re.fullmatch(rf"(.+?)(<=|>=|==?)\s*([-+]?{_NUMBER})\s*", text)
+    terms = list(_TERM.finditer(match[1])) if match else []
+    if not match or "".join(term[0] for term in terms) != match[1]:
+        raise InputError(
+            f"Cannot read the constraint {text!r}. Write it like 'age - 2 * weight <= 0.1', with a "
+            "number on the right. Put a name that holds + or - in `backticks`."
+        )
+    weights: dict[str, float] = {}
+    for sign, factor, quoted, plain in (term.groups() for term in terms):
+        name = quoted or plain
+        weights[name] = weights.get(name, 0.0) + float(sign + (factor or "1"))
+    limit = float(match[3])
+    return weights, None if match[2] == "<=" else limit, None if match[2] == ">=" else limit

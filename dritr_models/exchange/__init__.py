@@ -1,0 +1,1 @@
+"""Models and problems as files: exports, instances, and the comparison of solvers."""

@@ -1,0 +1,1 @@
+"""What a rule is worth: values, intervals, worst-case curves and diagnostics."""

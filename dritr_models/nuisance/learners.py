@@ -1,0 +1,203 @@
+"""The default regression: a few fast learners, compared on held-out folds."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import sklearn
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import lars_path_gram
+from sklearn.tree import DecisionTreeRegressor
+
+from dritr_models.core.arrays import Array, Index, effective_size, sample_rows
+from dritr_models.nuisance.basis import BEND, DETAIL, LINE, PRODUCT, SmoothBasis
+
+TRAINING_ROWS = 50_000
+"""The default learners train on at most this many rows, and predict for all."""
+_CHUNK = 10_000
+_DOUBT = {LINE: 0.25, BEND: 0.5, DETAIL: 1.0, PRODUCT: 1.5}
+"""Degrees of freedom that a group must earn to stay. Products are many, and mostly absent."""
+
+
+@dataclass(frozen=True, eq=False)
+class CrossFit:
+    """A regression fitted once for each fold."""
+
+    name: str
+    held_out: Array
+    """Each row's prediction, from models that did not see its fold."""
+    predict: Callable[[Array], Array]
+    """The mean prediction of the folds' models, for new standardised features."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Moments:
+    """All that a weighted least-squares learner needs to know of its rows."""
+
+    gram: Array
+    moment: Array
+    total: float
+    size: float
+
+
+class DefaultLearner:
+    """Cross-fits regressions on one set of features and folds."""
+
+    def __init__(self, features: Array, folds: Index, seed: int) -> None:
+        self._features, self._folds, self._seed = features, folds, seed
+        self._training = sample_rows(len(features), TRAINING_ROWS)
+        self._basis = SmoothBasis.learn(features)
+        self._fold_rows = [
+            self._training[folds[self._training] == f] for f in range(folds.max() + 1)
+        ]
+
+    def cross_fit(self, target: Array, weights: Array) -> CrossFit:
+        """Choose among a constant, a lasso and an additive model, then add trees if they help."""
+        center = float(weights @ target / weights.sum())
+        scale = math.sqrt(weights @ (target - center) ** 2 / weights.sum()) or 1.0
+        target = (target - center) / scale
+        name, coefficients = self._best_smooth(target, weights)
+        basis, mean_coefficients = self._basis, coefficients.mean(axis=1, keepdims=True)
+        by_fold = _expand_times(basis, self._features, coefficients)
+        held_out = by_fold[np.arange(len(target)), self._folds]
+        trees, step, lift = self._grow_trees(target - held_out, weights)
+
+        def predict(features: Array) -> Array:
+            values = _expand_times(basis, features, mean_coefficients)[:, 0]
+            plain = np.ascontiguousarray(features, dtype=np.float32)
+            for tree in trees:
+                values += step / len(trees) * tree.predict(plain, check_input=False)
+            return center + scale * values
+
+        name += " with trees" if trees else ""
+        return CrossFit(name, center + scale * (held_out + lift), predict)
+
+    def _best_smooth(self, target: Array, weights: Array) -> tuple[str, Array]:
+        """The learner with the smallest held-out error, and a column of coefficients per fold."""
+        parts = [self._moments(rows, target, weights) for rows in self._fold_rows]
+        whole = [sum(getattr(part, key) for part in parts) for key in ("gram", "moment", "total")]
+        training = []
+        for fold, part in enumerate(parts):
+            size = effective_size(weights[self._training[self._folds[self._training] != fold]])
+            factor = size / (whole[0] - part.gram)[0, 0]
+            sums = zip(whole, (part.gram, part.moment, part.total), strict=True)
+            gram, moment, total = (factor * (every - own) for every, own in sums)
+            training.append(_Moments(gram, moment, total, size))
+        learners: dict[str, Callable[[_Moments], Array]] = {
+            "constant": lambda moments: np.zeros(0),
+            "sparse linear": lambda moments: _lasso(moments, self._features.shape[1]),
+            "smooth additive": lambda moments: _adaptive_ridge(moments, self._basis),
+        }
+        best = (math.inf, "", np.empty(0))
+        for name, learner in learners.items():
+            fits = [_with_intercept(learner, moments) for moments in training]
+            error = sum(b @ p.gram @ b - 2 * b @ p.moment for b, p in zip(fits, parts, strict=True))
+            if error < best[0] - 1e-9 * whole[2]:
+                best = (error, name, np.column_stack(fits))
+        return best[1], best[2]
+
+    def _moments(self, rows: Index, target: Array, weights: Array) -> _Moments:
+        root = np.sqrt(weights[rows])
+        design, response = self._basis.expand(self._features[rows]), root * target[rows]
+        design *= root[:, None]
+        return _Moments(design.T @ design, response @ design, float(response @ response), len(rows))
+
+    def _grow_trees(
+        self, residual: Array, weights: Array
+    ) -> tuple[list[DecisionTreeRegressor], float, Array | float]:
+        """A forest on the residuals, if it clearly predicts them: its trees, step and predictions.
+
+        Each tree is grown on two folds, and predicts the others.
+        """
+        if len(self._training) < 100 or len(self._fold_rows) < 4:
+            return [], 0.0, 0.0
+        plain = np.ascontiguousarray(self._features, dtype=np.float32)
+        rng, training = np.random.RandomState(self._seed), self._training
+        pairs, grown = list(combinations(range(len(self._fold_rows)), 2)), []
+        for rounds, needed_z in ((1, 1.5), (4, 2.5)):
+            for pair in pairs * rounds:
+                rows = np.concatenate([self._fold_rows[fold] for fold in pair])
+                rows = rows[np.argsort(residual[rows], kind="stable")]
+                leaf = max(8, round(len(rows) ** 0.45))
+                tree = DecisionTreeRegressor(
+                    max_depth=8, min_samples_leaf=leaf, max_features=0.5, random_state=rng
+                )
+                with sklearn.config_context(skip_parameter_validation=True):
+                    tree.fit(plain[rows], residual[rows], weights[rows], check_input=False)
+                grown.append((tree, pair))
+            guess = _out_of_fold(grown, plain[training], self._folds[training])
+            agreement = weights[training] * guess * residual[training]
+            if agreement.sum() <= needed_z * math.sqrt(agreement @ agreement):
+                return [], 0.0, 0.0
+        step = min(float(agreement.sum() / (weights[training] @ guess**2)), 2.0)
+        return [tree for tree, _ in grown], step, step * _out_of_fold(grown, plain, self._folds)
+
+
+def _out_of_fold(
+    grown: list[tuple[DecisionTreeRegressor, tuple[int, int]]], plain: Array, folds: Index
+) -> Array:
+    total, count = np.zeros((2, len(folds)))
+    for tree, (first, second) in grown:
+        unseen = (folds != first) & (folds != second)
+        total += unseen * tree.predict(plain, check_input=False)
+        count += unseen
+    return total / count
+
+
+def _expand_times(basis: SmoothBasis, features: Array, coefficients: Array) -> Array:
+    if not coefficients[features.shape[1] + 1 :].any():
+        return coefficients[0] + features @ coefficients[1 : features.shape[1] + 1]
+    chunks = (features[first : first + _CHUNK] for first in range(0, len(features), _CHUNK))
+    return np.concatenate([basis.expand(chunk) @ coefficients for chunk in chunks])
+
+
+def _with_intercept(learner: Callable[[_Moments], Array], moments: _Moments) -> Array:
+    means, mean = moments.gram[0, 1:] / moments.size, moments.moment[0] / moments.size
+    slopes = learner(
+        _Moments(
+            moments.gram[1:, 1:] - moments.size * np.outer(means, means),
+            moments.moment[1:] - moments.size * mean * means,
+            moments.total - moments.size * mean**2,
+            moments.size,
+        )
+    )
+    slopes = np.append(slopes, np.zeros(len(means) - len(slopes)))
+    return np.append(mean - means @ slopes, slopes)
+
+
+def _lasso(moments: _Moments, width: int) -> Array:
+    """The point on the lasso path of the plain features with the smallest corrected AIC."""
+    gram, moment, size = moments.gram[:width, :width], moments.moment[:width], moments.size
+    with warnings.catch_warnings(), sklearn.config_context(skip_parameter_validation=True):
+        warnings.simplefilter("ignore", ConvergenceWarning)  # it drops collinear columns itself
+        path = lars_path_gram(moment, gram, n_samples=round(size), method="lasso")[2]
+    errors = moments.total - 2 * moment @ path + (path * (gram @ path)).sum(axis=0)
+    used = np.count_nonzero(np.abs(path) > 1e-12, axis=0) + 1
+    penalty = 2 * used * size / np.maximum(size - used - 1, 1e-9)
+    return path[:, np.argmin(size * np.log(np.maximum(errors, 1e-12)) + penalty)]
+
+
+def _adaptive_ridge(moments: _Moments, basis: SmoothBasis) -> Array:
+    """Ridge with a variance for each group, fitted by MacKay's updates; idle groups drop out."""
+    doubt = np.array([_DOUBT[kind] for kind in range(len(_DOUBT))])[basis.kinds]
+    noise = max(moments.total / moments.size, 1e-12)
+    variance = noise * np.where(basis.kinds == LINE, 0.1, 0.02)
+    slopes = np.zeros(len(moments.moment))
+    for _ in range(15):
+        live = np.flatnonzero(variance[basis.groups] * moments.size > 0.03 * noise)
+        slopes[:] = 0.0
+        if not len(live):
+            break
+        groups, gram = basis.groups[live], moments.gram[live][:, live]
+        ridge = noise / variance[groups]
+        inverse = np.linalg.inv(gram + np.diag(ridge))
+        slopes[live] = fitted = inverse @ moments.moment[live]
+        freedom = 1 - ridge * inverse.diagonal()
+        error = moments.total - fitted @ (2 * moments.moment[live] - gram @ fitted)
+        noise = max(error / max(moments.size - 1 - freedom.sum(), 1.0), 1e-9)
+        earned = np.bincount(groups, freedom, len(variance))
+        variance = np.bincount(groups, fitted * fitted, len(variance)) / (earned + doubt)
+    return slopes

@@ -1,0 +1,1 @@
+"""The papers' simulation designs, and the studies that run on them."""
