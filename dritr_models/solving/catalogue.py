@@ -63,13 +63,13 @@ KNOWN = {
         Solver("highs", "highs", frozenset({"LP", "MILP", "QP"}), "pip install 'highspy[extras]'",
                module="highspy"),
         Solver("ipopt", "ipopt", _CONTINUOUS,
-               "pip install 'dritr-models[ipopt]', then run: idaes get-extensions; or put ipopt "
-               "on PATH (conda install -c conda-forge ipopt)",
+               "pip install idaes-pse (the ipopt extra), then run: idaes get-extensions; or put "
+               "ipopt on PATH (conda install -c conda-forge ipopt)",
                program="ipopt", options=_INTERIOR_POINT, time_option="max_cpu_time"),
-        Solver("pounce", "asl:pounce", _CONTINUOUS, "pip install 'dritr-models[pounce]'",
+        Solver("pounce", "asl:pounce", _CONTINUOUS, "pip install pounce-solver (the pounce extra)",
                program="pounce", options=_INTERIOR_POINT, time_option="max_cpu_time"),
-        Solver("scip", "scip_direct", _ALL, "pip install 'dritr-models[scip]'", module="pyscipopt",
-               options={"limits/gap": 1e-8}, time_option="limits/time"),
+        Solver("scip", "scip", _ALL, "pip install pyscipopt (the scip extra)", module="pyscipopt",
+               options={"limits/gap": 1e-8}),
         Solver("gurobi", "gurobi_direct", _QUADRATIC, "pip install gurobipy", module="gurobipy",
                options={"MIPGap": 1e-8, "BarConvTol": 1e-10}, time_option="TimeLimit"),
         Solver("cplex", "cplex_direct", _QUADRATIC, "pip install cplex", module="cplex",

@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,7 @@ import numpy as np
 import pyomo.environ as pyo
 
 from dritr_models.core.arrays import Array
-from dritr_models.core.errors import SolverError, TimeLimitError, UnboundedError
+from dritr_models.core.errors import DritrWarning, SolverError, TimeLimitError, UnboundedError
 from dritr_models.core.solution import Status
 from dritr_models.solving.catalogue import KNOWN, Solver, choose_solver
 from dritr_models.solving.conflicts import raise_if_infeasible
@@ -20,6 +21,8 @@ from dritr_models.solving.reply import Claim, Reply
 
 FEASIBILITY = 2e-6
 OPTIMALITY = 1e-6
+SEARCH_SECONDS = 300.0
+"""The limit on one integer or non-convex solve, when none is given: it might never end."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +64,9 @@ def solve_form(
 ) -> Answer:
     """As `solve_model`, for a model that has been read."""
     chosen, before = choose_solver(solver, form.model_class), form.read_values()
+    limit = SEARCH_SECONDS if seconds is None and not form.is_convex else seconds
     try:
-        reply = _first_sound_reply(model, form, chosen, seconds, before if warm else None)
+        reply = _first_sound_reply(model, form, chosen, limit, before if warm else None)
         assert reply.x is not None
         x = _settle_integers(model, form, chosen, reply.x) if form.integer.any() else reply.x
     except BaseException:
@@ -74,7 +78,14 @@ def solve_form(
     status = {Claim.OPTIMAL: Status.OPTIMAL, Claim.TIME_LIMIT: Status.TIME_LIMIT}.get(
         reply.claim, Status.FEASIBLE
     )
-    if status is Status.OPTIMAL and form.model_class == "NLP":
+    if status is Status.TIME_LIMIT and seconds is None:
+        warnings.warn(
+            f"{chosen.name} reached a time limit before it proved its answer optimal. Give a "
+            "time_limit to search for longer.",
+            DritrWarning,
+            stacklevel=2,
+        )
+    if status is Status.OPTIMAL and form.model_class == "NLP" and reply.bound is None:
         status = Status.STATIONARY
     nonlinear = form.continuous_class == "NLP"
     objective = pyo.value(form.objective) if nonlinear else form.value(x) / form.objective_scale
@@ -126,6 +137,11 @@ def _replies(
     seconds: float | None,
     start: Array | None,
 ) -> Iterator[Reply]:
+    if solver.interface == "scip":
+        from dritr_models.solving.scip import run_scip  # an optional dependency
+
+        yield run_scip(form, solver.options, seconds, start)
+        return
     if solver.interface != "highs":
         yield run_external(solver, model, form, seconds, start)
         return

@@ -1,0 +1,164 @@
+"""SCIP, given the model's matrix form.
+
+Pyomo's interface reads SCIP's log through a pipe while SCIP holds Python's lock, so a long log
+stops both for good. It also passes a quadratic objective whole, which SCIP approximates slowly.
+"""
+
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyscipopt as scip
+from pyomo.common.tee import redirect_fd
+
+from dritr_models.core.arrays import Array
+from dritr_models.core.errors import SolverError
+from dritr_models.formulations.expressions import ARITHMETIC, flatten, rebuild
+from dritr_models.solving.catalogue import Option
+from dritr_models.solving.matrix import MatrixForm
+from dritr_models.solving.reply import Claim, Reply
+
+_CLAIMS = {
+    "optimal": Claim.OPTIMAL,
+    "gaplimit": Claim.OPTIMAL,
+    "timelimit": Claim.TIME_LIMIT,
+    "infeasible": Claim.INFEASIBLE,
+    "unbounded": Claim.UNBOUNDED,
+    "inforunbd": Claim.UNBOUNDED,
+}
+_OPERATIONS = {
+    **ARITHMETIC,
+    **{name: getattr(scip, name) for name in ("exp", "log", "sqrt", "sin", "cos")},
+    "sum": lambda *terms: scip.quicksum(terms),
+    "log10": lambda x: scip.log(x) / np.log(10),
+    "tanh": lambda x: 1 - 2 / (scip.exp(2 * x) + 1),
+}
+
+
+def run_scip(
+    form: MatrixForm, options: Mapping[str, Option], seconds: float | None, start: Array | None
+) -> Reply:
+    """Solve once."""
+    model = scip.Model()
+    model.hideOutput()
+    columns = _pass_model(model, form)
+    if form.continuous_class == "QP":  # these models branch on few variables: searching is cheapest
+        model.setHeuristics(scip.SCIP_PARAMSETTING.OFF)
+        model.setPresolve(scip.SCIP_PARAMSETTING.FAST)
+        model.setSeparating(scip.SCIP_PARAMSETTING.OFF)
+    for name, value in {**options, **({"limits/time": seconds} if seconds else {})}.items():
+        try:
+            model.setParam(name, value)
+        except (KeyError, TypeError, ValueError) as error:
+            raise SolverError(f"SCIP has no option {name!r} that takes {value!r}.") from error
+    if start is not None:
+        _suggest(model, columns, form, start)
+    began = time.perf_counter()
+    log = _optimise(model)
+    spent, status = time.perf_counter() - began, model.getStatus()
+    if status == "userinterrupt":
+        raise KeyboardInterrupt
+    x = np.array([model.getVal(column) for column in columns]) if model.getNSols() else None
+    bound = None if model.isInfinity(abs(model.getDualbound())) else model.getDualbound()
+    return Reply(_CLAIMS.get(status, Claim.OTHER), status, x, spent, log, bound)
+
+
+def _optimise(model: scip.Model) -> str:
+    """Run the search, and return its log."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "scip.log")
+        model.setLogfile(str(path))
+        try:
+            with redirect_fd(2, synchronize=False):  # SCIP's LP solver prints there, unasked
+                model.optimizeNogil()
+        except Exception as error:
+            raise SolverError(f"SCIP failed: {error} Try another solver.") from error
+        finally:
+            model.setLogfile(None)
+        return path.read_text(errors="replace")
+
+
+def _pass_model(model: scip.Model, form: MatrixForm) -> list[Any]:
+    columns = [
+        model.addVar(vtype="I" if whole else "C", lb=_side(low), ub=_side(high))
+        for whole, low, high in zip(form.integer, form.lower, form.upper, strict=True)
+    ]
+    matrix = form.matrix
+    for i, (low, high) in enumerate(zip(form.row_lower, form.row_upper, strict=True)):
+        span = slice(*matrix.indptr[i : i + 2])
+        body = _dot(matrix.data[span], matrix.indices[span], columns)
+        if np.isfinite(low) or np.isfinite(high):
+            model.addCons(scip.ExprCons(body, lhs=_side(low), rhs=_side(high)))
+    sizes = form.column_scale.tolist()
+    scaled = {id(v): size * x for v, size, x in zip(form.variables, sizes, columns, strict=True)}
+
+    def restate(expression: Any) -> Any:
+        def refer(part: Any) -> Any:
+            return scaled.get(id(part), part.value) if part.is_variable_type() else None
+
+        return rebuild(flatten(expression, refer), _OPERATIONS)
+
+    for row in form.nonlinear_constraints:
+        model.addCons(scip.ExprCons(restate(row.body), lhs=row.lb, rhs=row.ub))
+    if form.continuous_class == "NLP":
+        height = model.addVar(lb=None, obj=1.0)
+        model.addCons(form.objective_scale * restate(form.objective.expr) <= height)
+    else:
+        model.setObjective(_separable_objective(model, form, columns))
+    return columns
+
+
+def _separable_objective(model: scip.Model, form: MatrixForm, columns: list[Any]) -> Any:
+    """The objective, with each square under a variable of its own: tangents then fit far better."""
+    cost, offset, heights = form.cost.copy(), form.offset, []
+    for weights, where in _squares(form):
+        # Completing the square keeps the linear part from pulling an early LP to infinity.
+        shift = float(cost[where] @ weights / (weights @ weights))
+        shift *= abs(shift) < 1e3
+        cost[where] -= shift * weights
+        offset -= shift**2 / 2
+        root, height = model.addVar(lb=None), model.addVar()
+        model.addCons(_dot(weights, where, columns) + shift == root)
+        model.markDoNotMultaggrVar(root)
+        model.addCons(root * root <= 2 * height)
+        heights.append(height)
+    return _dot(cost, np.arange(len(cost)), columns) + scip.quicksum(heights) + offset
+
+
+def _squares(form: MatrixForm) -> list[tuple[Array, Any]]:
+    """Orthogonal pairs (w, columns), with ``x @ hessian @ x = sum((w @ x[columns]) ** 2)``."""
+    if form.hessian is None:
+        return []
+    diagonal = form.hessian.diagonal()
+    is_coupled = np.diff(form.hessian.indptr) > (diagonal != 0)
+    alone, coupled = np.flatnonzero(~is_coupled & (diagonal > 0)), np.flatnonzero(is_coupled)
+    values, vectors = np.linalg.eigh(form.hessian[:, coupled].toarray()[coupled])
+    kept = np.flatnonzero(values > 1e-12 * values.max(initial=0))
+    return [(np.sqrt(diagonal[[j]]), [j]) for j in alone] + [
+        (np.sqrt(values[j]) * vectors[:, j], coupled) for j in kept
+    ]
+
+
+def _suggest(model: scip.Model, columns: list[Any], form: MatrixForm, start: Array) -> None:
+    """Offer the start's integers, or for a model with none the whole start, for SCIP to complete."""
+    wanted = form.integer if form.integer.any() else form.continuous_class == "NLP"
+    known = np.flatnonzero(wanted & np.isfinite(start))
+    if len(known):
+        solution = model.createPartialSol()
+        for j in known:
+            model.setSolVal(solution, columns[j], start[j])
+        model.setParams(
+            {"heuristics/completesol/freq": 0, "heuristics/completesol/maxunknownrate": 1.0}
+        )
+        model.addSol(solution)
+
+
+def _dot(weights: Array, where: Any, columns: list[Any]) -> Any:
+    return scip.quicksum(w * columns[j] for w, j in zip(weights.tolist(), where, strict=True) if w)
+
+
+def _side(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
