@@ -81,14 +81,14 @@ class Design:
         return total
 
     @cached_property
-    def row_norms(self) -> Array:
-        """Each row's length: how far its residual can move with the coefficients."""
+    def leverage(self) -> Array:
+        """Each row's mean square: about 1, and far more for an outlier or a rare category."""
         total, source, squares = np.zeros(self.height), None, np.empty(0)
         for matrix, factor in self.blocks:
             if matrix is not source:
                 source, squares = matrix, np.einsum("ij,ij->i", matrix, matrix)
             total += squares if factor is None else squares * factor * factor
-        return np.sqrt(total, out=total)
+        return np.divide(total, self.width, out=total)
 
 
 def _take_columns(matrix: Array, index: Index | slice) -> Array:

@@ -12,15 +12,13 @@ from dritr_models.core.arrays import Array, Mask
 class Loss:
     """``max over lower <= a <= upper of a * r - softness * a**2 / 2``.
 
-    The residual r is first moved by `shift`, and then toward zero by `dead_zone`. A soft loss has
-    no dead zone or shift, unless it stands in for a sharp one during a warm start.
+    The residual r is first moved toward zero by `dead_zone`, which only a sharp loss may have.
     """
 
     lower: float
     upper: float
     softness: float
     dead_zone: float = 0.0
-    shift: float = 0.0
 
     @classmethod
     def squared(cls) -> "Loss":
@@ -47,25 +45,13 @@ class Loss:
     def is_quadratic(self) -> bool:
         return math.isinf(self.upper)
 
-    def smoothed(self, softness: float) -> "Loss":
-        """This sharp loss with each kink rounded over a stretch centred on it."""
-        if self.dead_zone:
-            return Loss(self.lower, self.upper, softness, max(self.dead_zone - softness / 2, 0.0))
-        middle = (self.lower + self.upper) / 2
-        return Loss(self.lower, self.upper, softness, shift=softness * middle)
-
     def value_and_slope(self, residual: Array) -> tuple[Array, Array]:
         """The loss of each residual, and its derivative (a subgradient at a kink)."""
-        excess = self._excess(residual)
-        if self.is_sharp:
-            slope = np.where(excess > 0, self.upper, self.lower * (excess < 0))
-            return slope * excess, slope
-        slope = excess / self.softness
-        slope.clip(self.lower, self.upper, out=slope)
-        value = slope * (-self.softness / 2)
-        value += excess
-        value *= slope
-        return value, slope
+        if not self.is_sharp:
+            return _soft_value_and_slope(residual, self.lower, self.upper, self.softness)
+        excess = _beyond(residual, self.dead_zone) if self.dead_zone else residual
+        slope = (excess > 0) * self.upper + (excess < 0) * self.lower
+        return slope * excess, slope
 
     def value(self, residual: Array) -> Array:
         return self.value_and_slope(residual)[0]
@@ -85,10 +71,39 @@ class Loss:
             np.abs(residual - self.upper * self.softness),
         )
 
-    def _excess(self, residual: Array) -> Array:
-        if self.dead_zone:
-            return residual - residual.clip(-self.dead_zone, self.dead_zone)
-        return residual + self.shift if self.shift else residual
+
+@dataclass(frozen=True, eq=False)
+class Rounded:
+    """A stand-in for a sharp loss: each kink is rounded over a stretch centred on it."""
+
+    sharp: Loss
+    scale: float
+    stretch: Array
+    """Each row's softness, as a multiple of `scale`."""
+
+    def value_and_slope(self, residual: Array) -> tuple[Array, Array]:
+        sharp, softness = self.sharp, self.scale * self.stretch
+        if sharp.dead_zone:
+            residual = _beyond(residual, np.maximum(sharp.dead_zone - softness / 2, 0.0))
+        elif middle := (sharp.lower + sharp.upper) / 2:
+            residual = residual + middle * softness
+        return _soft_value_and_slope(residual, sharp.lower, sharp.upper, softness)
+
+
+def _beyond(residual: Array, dead_zone: Array | float) -> Array:
+    return residual - residual.clip(-dead_zone, dead_zone)
+
+
+def _soft_value_and_slope(
+    residual: Array, lower: float, upper: float, softness: Array | float
+) -> tuple[Array, Array]:
+    slope = residual / softness
+    slope.clip(lower, upper, out=slope)
+    value = slope * softness
+    value *= -0.5
+    value += residual
+    value *= slope
+    return value, slope
 
 
 HALF_RAMP = Loss(0.0, 2.0, 0.5)

@@ -16,6 +16,8 @@ from dritr_models.core.losses import HALF_RAMP, ramp
 from dritr_models.core.problems import ConvexProblem, Quadratic, RobustProblem, conjugate
 from dritr_models.core.worst_case import Dual, solve_dual
 
+_HEAVIEST = 1e6
+
 
 @dataclass(frozen=True, eq=False)
 class RampRisk:
@@ -44,6 +46,12 @@ class RampRisk:
     def is_sound(self) -> bool:
         """False at λ = 0, where the risk is one row's loss and no longer depends on the rule."""
         return self.dual.lam > 0
+
+    @property
+    def is_resolvable(self) -> bool:
+        """False also where λ is so near 0 that a few rows' weights swamp all others' digits."""
+        in_play = self.margin < 1.01
+        return self.is_sound and self.row_weights.max(where=in_play, initial=0) < _HEAVIEST
 
     @cached_property
     def row_weights(self) -> Array:
@@ -96,7 +104,7 @@ class RampRisk:
         """Each row's share times ``((loss - η)₊ / λ) ** power``, if wrong minus if right."""
         problem, (eta, lam) = self.problem, (self.dual.eta, self.dual.lam)
         # The cap keeps a row that is decided right with certainty from a weight near overflow.
-        cap = 1e8 ** (1 / conjugate(problem.k))
+        cap = 1e13 ** (1 / conjugate(problem.k))
         powers = ((problem.atoms - eta) / lam).clip(0.0, cap)
         if power != 1:
             powers **= power
@@ -108,7 +116,7 @@ class RampRisk:
         problem, power, lam = self.problem, conjugate(self.problem.k), self.dual.lam
         first = problem.atoms.searchsorted(self.dual.eta + 1e-6 * lam)
         excess = (problem.atoms[first:] - self.dual.eta) / lam
-        in_eta = problem.c * (self.mass[first:] @ np.minimum(excess, 1e8) ** (power - 2))
+        in_eta = problem.c * float(self.mass[first:] @ np.minimum(excess, 1e8) ** (power - 2))
         rate = (power - 1) / lam
         by_lam = -rate * gradient
         by_eta = problem.c * ((self._contrast(power - 1) * closeness) @ problem.signed)

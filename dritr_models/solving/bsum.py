@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from dritr_models.core.arrays import Array
+from dritr_models.core.losses import HALF_RAMP
 from dritr_models.core.problems import ConvexProblem, Penalty, Quadratic, RobustProblem
 from dritr_models.core.risk import RampRisk
 from dritr_models.core.solution import Status
@@ -63,7 +64,7 @@ def run_bsum(
     for _ in range(effort.iterations):
         if effort.accelerate and knots is None and run.risk.is_sound:
             run = _accelerate(run, engine, effort)
-        if not run.risk.is_sound:
+        if not run.risk.is_resolvable:
             return replace(run, is_sound=False)
         anchor = replace(run.risk, dual=knots.pop()) if knots else run.risk
         step = _majorant_step(run, anchor, engine, through_model)
@@ -103,7 +104,7 @@ def _finish(run: Run, engine: Engine, effort: Effort, status: Status) -> Run:
 
 
 def _majorant_step(run: Run, anchor: RampRisk, engine: Engine, through_model: bool) -> Run:
-    majorant, explicit_rows = _rescaled(anchor.majorant()), 0
+    majorant, explicit_rows = _rescaled(anchor.majorant(), anchor.margin), 0
     start = replace(run.point, penalty=run.point.penalty / majorant.unit)
     descent = None
     if engine.reach < Reach.ROWS:
@@ -120,9 +121,9 @@ def _majorant_step(run: Run, anchor: RampRisk, engine: Engine, through_model: bo
     return Run(point, risk, history, (*run.anchors, anchor.theta), run.status, explicit_rows)
 
 
-def _rescaled(majorant: ConvexProblem) -> ConvexProblem:
+def _rescaled(majorant: ConvexProblem, margin: Array) -> ConvexProblem:
     """Weights and penalty shrunk together, if a large c has made the weights large."""
-    unit, folded = float(majorant.weights.sum()), majorant.folded
+    unit, folded = float(majorant.weights @ HALF_RAMP.value(1 - margin)), majorant.folded
     if unit <= 100 or folded is None:
         return majorant
     unit /= 100

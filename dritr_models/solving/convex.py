@@ -41,9 +41,8 @@ def solve_convex(
         start = warm_start(problem, engine.up_to(Reach.SCORES), start)
     if not engine.condense or engine.reach > Reach.RULE:
         return _solve_whole(problem, engine, start.point)
-    pieces, width = start.local, problem.design.width
-    wanted = 0 if problem.loss.is_quadratic else 3 * width + 10 if problem.loss.is_sharp else 10
-    explicit = _first_rows(pieces, wanted)
+    pieces = start.local
+    explicit = _first_rows(pieces)
     best: ConvexFit | None = None
     history: tuple[float, ...] = ()
     while len(explicit) < 0.7 * len(problem.rows):
@@ -79,15 +78,21 @@ def solve_convex(
     return _solve_whole(problem, engine, best.point if best else start.point)
 
 
-def _first_rows(pieces: Pieces, wanted: int) -> Index:
+def _first_rows(pieces: Pieces) -> Index:
     """The rows nearest a kink. Among many that are tied on one, the first would all be alike."""
-    distance = pieces.distance() if wanted else np.empty(0)
-    tied = np.flatnonzero(pieces.curved) if pieces.problem.loss.is_sharp else ()
+    problem = pieces.problem
+    if problem.loss.is_quadratic:
+        return np.empty(0, dtype=np.intp)
+    if not problem.loss.is_sharp:
+        distance = pieces.distance()
+        if not pieces.curvature.is_even:  # solvers are more accurate with very heavy rows folded
+            distance[problem.weights > 1.0] = np.inf
+        return nearest(distance, 10)
+    wanted, tied = 3 * problem.design.width + 10, np.flatnonzero(pieces.curved)
     if len(tied) <= wanted:
-        return nearest(distance, wanted)
+        return nearest(pieces.distance(), wanted)
     spread = np.random.default_rng(0).choice(tied, wanted // 2, replace=False)
-    longest = nearest(-pieces.problem.design.row_norms[tied], wanted // 2)
-    return np.union1d(spread, np.asarray(tied)[longest])
+    return np.union1d(spread, tied[nearest(-problem.design.leverage[tied], wanted // 2)])
 
 
 def _solve_whole(problem: ConvexProblem, engine: Engine, start: Point) -> ConvexFit:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from dritr_models.core.arrays import Array, Index, Mask
-from dritr_models.core.losses import Loss
+from dritr_models.core.losses import Loss, Rounded
 from dritr_models.core.problems import ConvexProblem, Quadratic
 
 
@@ -14,17 +14,17 @@ class Curvature:
     """The Gram matrix of a problem's curved rows, kept up to date as few rows change piece."""
 
     def __init__(self, problem: ConvexProblem) -> None:
-        self._design, self._weights = problem.design, problem.weights
-        self._curved = np.zeros(len(problem.weights), dtype=bool)
-        self._gram = np.zeros((problem.design.width,) * 2)
-        self._is_even = problem.weights.max(initial=0) <= 1e4 * problem.weights.sum() / max(
-            len(problem.weights), 1
-        )
+        design, weights = problem.design, problem.weights
+        self._design = design
+        self._weights = weights / design.leverage if problem.loss.is_sharp else weights
+        self._curved = np.zeros(len(weights), dtype=bool)
+        self._gram = np.zeros((design.width, design.width))
+        self.is_even = len(weights) * weights.max(initial=0) <= 100 * weights.sum()
 
     def of(self, curved: Mask) -> Array:
         changed, count = np.flatnonzero(curved != self._curved), np.count_nonzero(curved)
         # Subtracting a very heavy row would leave its rounding error behind.
-        if self._is_even and 2 * len(changed) < count:
+        if self.is_even and 2 * len(changed) < count:
             signed = np.where(curved[changed], 1.0, -1.0) * self._weights[changed]
             self._gram = self._gram + self._design.gram(signed, changed)
         elif 2 * count > len(curved):
@@ -41,7 +41,7 @@ class Pieces:
     """Where each row of a problem lies at `theta`, on the loss or on its smoothed stand-in."""
 
     problem: ConvexProblem
-    loss: Loss
+    loss: Loss | Rounded
     curvature: Curvature
     theta: Array
     residual: Array
@@ -52,7 +52,7 @@ class Pieces:
     def at(
         cls,
         problem: ConvexProblem,
-        loss: Loss,
+        loss: Loss | Rounded,
         curvature: Curvature,
         theta: Array,
         residual: Array | None = None,
@@ -64,24 +64,30 @@ class Pieces:
             value += problem.folded.value_and_gradient(theta)[0]
         return cls(problem, loss, curvature, theta, residual, slope, value)
 
+    @property
+    def softness(self) -> float:
+        return self.loss.scale if isinstance(self.loss, Rounded) else self.loss.softness
+
     @cached_property
     def curved(self) -> Mask:
-        return self.loss.is_curved(self.slope)
+        return self.problem.loss.is_curved(self.slope)
 
     @cached_property
     def _pull(self) -> Array:
         return -self.problem.design.weighted_sum(self.problem.weights * self.slope)
 
     def derivatives(self) -> tuple[Array, Array]:
-        hessian = self.curvature.of(self.curved) / self.loss.softness
+        hessian = self.curvature.of(self.curved) / self.softness
         whole = Quadratic(self.theta, 0.0, self._pull, hessian).plus(self.problem.folded)
         assert whole.hessian is not None
         return whole.gradient, whole.hessian
 
     def distance(self) -> Array:
-        """How far the coefficients can move before each row meets a kink of the problem's loss."""
-        problem = self.problem
-        return problem.loss.distance_to_kink(self.residual) / problem.design.row_norms
+        """How near each row is to a kink of the problem's loss."""
+        distance = self.problem.loss.distance_to_kink(self.residual)
+        if self.problem.loss.is_sharp:
+            distance /= self.problem.design.leverage
+        return distance
 
     def fold(self, explicit: Index) -> ConvexProblem:
         """The problem with every row outside `explicit` replaced by its piece.

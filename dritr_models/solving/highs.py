@@ -49,7 +49,10 @@ def run_highs(
             if highs.setOptionValue(name, value) != highspy.HighsStatus.kOk:
                 raise SolverError(f"HiGHS has no option {name!r} that takes {value!r}.")
         highs.cbLogging.subscribe(lambda event: lines.append(event.message))
-        _pass_model(highs, form)
+        origin = np.zeros(len(form.cost))
+        if start is not None and form.hessian is not None:
+            origin = np.where(np.isinf(form.lower) & np.isinf(form.upper), np.nan_to_num(start), 0)
+        _pass_model(highs, form, origin)
         if start is not None and is_mip:
             known = np.flatnonzero(form.integer & np.isfinite(start)).astype(np.int32)
             highs.setSolution(len(known), known, start[known])
@@ -64,7 +67,7 @@ def run_highs(
         return Reply(
             claim=_CLAIMS.get(status, Claim.OTHER),
             words=highs.modelStatusToString(status),
-            x=np.array(solution.col_value) if solution.value_valid else None,
+            x=origin + solution.col_value if solution.value_valid else None,
             seconds=spent,
             log="".join(lines),
             bound=info.mip_dual_bound if is_mip else None,
@@ -72,8 +75,9 @@ def run_highs(
         )
 
 
-def _pass_model(highs: highspy.Highs, form: MatrixForm) -> None:
-    matrix, width = form.matrix, len(form.cost)
+def _pass_model(highs: highspy.Highs, form: MatrixForm, origin: Array) -> None:
+    """Pass the model in ``x - origin``: near the optimum, a steep quadratic then cancels less."""
+    matrix, width, moved = form.matrix, len(form.cost), form.matrix @ origin
     starts, rows, values = np.zeros(width + 1), np.zeros(0), np.zeros(0)
     if form.hessian is not None:
         columns = np.repeat(np.arange(width), np.diff(form.hessian.indptr))
@@ -83,8 +87,9 @@ def _pass_model(highs: highspy.Highs, form: MatrixForm) -> None:
     status = highs.passModel(
         *(width, matrix.shape[0], matrix.nnz, len(values)),
         *(highspy.MatrixFormat.kRowwise, highspy.HessianFormat.kTriangular),
-        *(highspy.ObjSense.kMinimize, form.offset, form.cost, form.lower, form.upper),
-        *(form.row_lower, form.row_upper, matrix.indptr, matrix.indices, matrix.data),
+        *(highspy.ObjSense.kMinimize, form.value(origin), form.gradient(origin)),
+        *(form.lower, form.upper, form.row_lower - moved, form.row_upper - moved),
+        *(matrix.indptr, matrix.indices, matrix.data),
         *(starts, rows, values, form.integer),
     )
     if status == highspy.HighsStatus.kError:

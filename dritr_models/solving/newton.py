@@ -40,6 +40,7 @@ def descend(
     tolerance: float,
     damping: float,
     steps: int = 60,
+    rebounds: int = 0,
     local: L | None = None,
     must_stop: Callable[[], bool] = bool,
 ) -> Descent[L]:
@@ -47,7 +48,7 @@ def descend(
 
     Steps are shortened by damping rather than by a line search, so that each point is an answer of
     `minimise`, and satisfies the edits even if they are not convex. `local` is the objective at
-    `start`, if it is known.
+    `start`, if it is known. After a badly failed step, up to `rebounds` more are tried from there.
     """
     point, local = start, local or evaluate(start.theta)
     identity, least = np.eye(len(start.theta)), 1e-9 * damping
@@ -56,18 +57,28 @@ def descend(
         model = Quadratic(point.theta, local.value, gradient, hessian + damping * identity)
         trial = minimise(model)
         modelled = model.value_and_gradient(trial.theta)[0]
-        promised = local.value + point.penalty - modelled - trial.penalty
+        before = local.value + point.penalty
+        promised = before - modelled - trial.penalty
         if promised <= tolerance:
             return Descent(point, local, True)
-        reached = evaluate(trial.theta)
+        reached, step = evaluate(trial.theta), trial.theta - point.theta
         surprise = reached.value - modelled
+        # A steep kink in the way is found faster from its far side than by ever shorter steps.
+        for _ in range(rebounds if 5 * promised < surprise < math.inf else 0):
+            slope, bend = reached.derivatives()
+            trial = minimise(
+                Quadratic(trial.theta, reached.value, slope, bend + damping * identity)
+            )
+            reached = evaluate(trial.theta)
+            if reached.value + trial.penalty < before:
+                surprise = 0.0
+                break
         if surprise > promised / 2:
-            step = trial.theta - point.theta
-            seen = 2 * surprise / (step @ step) if math.isfinite(surprise) else 10 * damping
-            damping = max(3 * damping, damping + seen)
+            seen = 2 * surprise / float(step @ step) if math.isfinite(surprise) else 10 * damping
+            damping = max(3 * damping, damping + min(seen, 1e3 * damping))
         else:
             damping = max(damping / 10, least)
-        if surprise < promised or math.isinf(point.penalty):
+        if surprise < promised or math.isinf(before):
             point, local = trial, reached
             if not math.isfinite(local.value) or must_stop():
                 break

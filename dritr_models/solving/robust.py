@@ -41,15 +41,18 @@ class Search:
         return self._best(problem, _starts(problem))
 
     def robust(self, problem: RobustProblem, standard: Run | None = None) -> Run:
-        """The best sound run at the problem's c; if there is none, at the largest c that has one."""
+        """The best sound run at the problem's c or, failing that, at the largest c with one."""
         standard = standard or self.standard(problem)
         if problem.c == 1:
             return standard
         continued = self.continue_to(problem.c, standard)
         starts = [standard.point.theta] * (problem.c > _RADIUS_STEP) + [_tail_start(problem)]
-        reached = continued.risk.problem.c == problem.c
-        best = self._best(problem, starts, continued if reached else None)
-        return best if best.is_sound else continued
+        if continued.risk.problem.c == problem.c:
+            return self._best(problem, starts, continued)
+        # Another start may be sound at c only because it is stuck in a far worse local minimum.
+        best, widened = self._best(problem, starts), 1.01 * continued.point.theta
+        rival = RampRisk.at(problem, widened).value + continued.point.penalty
+        return best if best.is_sound and best.objective < rival else continued
 
     def continue_to(self, c: float, run: Run) -> Run:
         """Raise the radius in steps from that of `run`, and return the last sound run."""

@@ -1,14 +1,13 @@
 """Finding the neighbourhood of a convex problem's optimum, so that most rows can be folded."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from dritr_models.core.arrays import Array, Index, sample_rows
-from dritr_models.core.losses import Loss
+from dritr_models.core.losses import Rounded
 from dritr_models.core.problems import ConvexProblem, Quadratic
 from dritr_models.solving.engine import Engine, Point
 from dritr_models.solving.folding import Curvature, Pieces
@@ -35,7 +34,7 @@ def refine(
     start: Point,
     curvature: Curvature,
     *,
-    loss: Loss | None = None,
+    loss: Rounded | None = None,
     local: Pieces | None = None,
     tolerance: float = 1e-13,
     relax: bool = True,
@@ -43,10 +42,11 @@ def refine(
     """Newton descent on a soft loss: the problem's own, or a stand-in."""
     return descend(
         partial(Pieces.at, problem, loss or problem.loss, curvature),
-        _minimiser(problem, engine, relax),
+        partial(engine.minimise, problem, relax=relax),
         start,
         tolerance=max(tolerance, 1e-10) if engine.edits else tolerance,
-        damping=1e-4 * float(problem.weights.sum()) + 1e-9,
+        damping=1e-4,
+        rebounds=0 if curvature.is_even else 8,
         local=local,
         must_stop=engine.clock.has_used,
     )
@@ -58,8 +58,8 @@ def subsample(problem: ConvexProblem) -> ConvexProblem | None:
     size = int(max(0.3 * count ** (2 / 3) * math.sqrt(width), 40 * width, 1000))
     if count < 4 * size or problem.loss.is_quadratic:
         return None
-    influence = problem.weights * problem.design.row_norms
-    heavy = influence > 3 * influence.mean()
+    influence = problem.weights * problem.design.leverage
+    heavy = influence > 4 * influence.mean()
     drawn = sample_rows(count, size)
     light = drawn[~heavy[drawn]]
     chosen = np.flatnonzero(heavy)
@@ -71,8 +71,9 @@ def subsample(problem: ConvexProblem) -> ConvexProblem | None:
     )
 
 
-def _minimiser(problem: ConvexProblem, engine: Engine, relax: bool) -> Callable[[Quadratic], Point]:
-    return partial(engine.minimise, problem, relax=relax)
+def _rounded(problem: ConvexProblem, softness: float) -> Rounded:
+    """Softness follows leverage, so that even a rare category keeps a row on the rounded kink."""
+    return Rounded(problem.loss, softness, problem.design.leverage)
 
 
 def _rough_start(
@@ -89,7 +90,7 @@ def _rough_start(
     if sample is None:
         return start, softness
     rough = _sharpen(sample, engine, start, softness, 3 * math.sqrt(width * len(sample.rows)))
-    return rough.point, rough.local.loss.softness
+    return rough.point, rough.local.softness
 
 
 def _sharpen(
@@ -106,12 +107,12 @@ def _sharpen(
     finest = finest or max(1e-7 * softness, 1e-9)
     row_weight, local, may_narrow, before = float(problem.weights.mean()), None, True, count + 1
     while True:
-        loss = problem.loss.smoothed(softness)
+        loss = _rounded(problem, softness)
         local = local or Pieces.at(problem, loss, curvature, start.theta)
         step = partial(refine, problem, engine, curvature=curvature, loss=loss)
         scale = row_weight * softness * max(np.count_nonzero(local.curved), enough)
         descent = step(start=start, local=local, tolerance=3e-4 * scale)
-        curved = np.count_nonzero(descent.local.curved)
+        curved = int(np.count_nonzero(descent.local.curved))
         if curved <= enough or softness <= finest or engine.clock.has_used():
             precision = 1e-6 * row_weight * softness
             return step(start=descent.point, local=descent.local, tolerance=precision)
@@ -129,10 +130,11 @@ def _sharpen(
 def _predict(engine: Engine, descent: Descent[Pieces], softness: float) -> tuple[Point, Pieces]:
     """Step along the path, assuming that the same rows stay curved at the new softness."""
     old = descent.local
-    problem, loss = old.problem, old.problem.loss.smoothed(softness)
+    problem, loss = old.problem, _rounded(old.problem, softness)
     stay = Pieces.at(problem, loss, old.curvature, old.theta, old.residual)
-    curved, ratio = np.flatnonzero(old.curved), old.loss.softness / softness
-    middle = np.sign(old.slope[curved]) / 2 if loss.dead_zone else (loss.lower + loss.upper) / 2
+    curved, ratio = np.flatnonzero(old.curved), old.softness / softness
+    sharp = problem.loss
+    middle = np.sign(old.slope[curved]) / 2 if sharp.dead_zone else (sharp.lower + sharp.upper) / 2
     extra = problem.weights[curved] * (old.slope[curved] - middle) * (ratio - 1)
     gradient, hessian = old.derivatives()
     ridge = 1e-6 * hessian.trace() / len(gradient) + 1e-9
@@ -154,13 +156,14 @@ def _narrow(
 ) -> Descent[Pieces] | None:
     """Go on with the rows near a kink alone. None if many of the others then cross one."""
     old = descent.local
-    problem, curved = old.problem, np.count_nonzero(old.curved)
+    problem, curved = old.problem, int(np.count_nonzero(old.curved))
     is_near = old.curved.copy()
     is_near[nearest(old.distance(), curved + int(4 * enough))] = True
     for _ in range(3):
         near = np.flatnonzero(is_near)
         inner = _sharpen(old.fold(near), engine, descent.point, softness, enough, finest)
-        whole = Pieces.at(problem, inner.local.loss, old.curvature, inner.point.theta)
+        loss = _rounded(problem, inner.local.softness)
+        whole = Pieces.at(problem, loss, old.curvature, inner.point.theta)
         crossed = (whole.slope != old.slope) & ~is_near
         if not crossed.any():
             return replace(inner, local=whole)
