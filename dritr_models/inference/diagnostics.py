@@ -1,0 +1,109 @@
+"""Whether the arms overlap, and whether the recommendations survive resampling."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from dritr_models.core.arrays import Array, effective_size
+from dritr_models.core.progress import parallel_map
+from dritr_models.data.folds import independent_units
+from dritr_models.data.trial import Trial
+from dritr_models.inference.procedure import Procedure
+
+THIN = 0.05
+FIRM = 0.8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Overlap:
+    """How far every kind of patient could have had either arm."""
+
+    trial: Trial
+    propensity: Array
+
+    @property
+    def thin_share(self) -> float:
+        """The share of patients with under a 5% chance of one arm."""
+        thin = np.minimum(self.propensity, 1 - self.propensity) < THIN
+        return float(np.average(thin, weights=self.trial.weights))
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """For each arm: its rows, what they are worth once weighted, and their propensities."""
+        rows = []
+        for arm, chance in enumerate((1 - self.propensity, self.propensity)):
+            inside = self.trial.treated == arm
+            size = effective_size((self.trial.weights / chance)[inside])
+            rows.append((inside.sum(), size, *np.quantile(self.propensity[inside], [0, 0.5, 1])))
+        columns = ["rows", "effective_size", "lowest", "median", "highest"]
+        return pd.DataFrame(rows, pd.Index(self.trial.arms, name="arm"), columns)
+
+    def __repr__(self) -> str:
+        low, high = self.propensity.min(), self.propensity.max()
+        chance = f"{low:.0%}" if low == high else f"from {low:.0%} to {high:.0%}"
+        source = "estimated" if self.trial.propensity is None else "known"
+        ending = "Every patient had a fair chance of either arm."
+        if self.thin_share:
+            ending = (
+                f"{self.thin_share:.1%} of patients had under a {THIN:.0%} chance of one arm, so "
+                "the comparison leans on the outcome model for them."
+            )
+        return f"The {source} chance of arm {self.trial.arms[1]} was {chance}. {ending}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stability:
+    """How often rules refitted on resamples repeat the fitted rule's recommendations."""
+
+    agreement: pd.Series
+    """Each patient's share of agreeing resamples, by position in the table."""
+    resamples: int
+
+    @property
+    def firm_share(self) -> float:
+        """The share of patients whose recommendation holds in at least 80% of resamples."""
+        return float((self.agreement >= FIRM).mean())
+
+    def __repr__(self) -> str:
+        return (
+            f"Refitted on {self.resamples} resamples, the rule repeats {self.agreement.mean():.0%} "
+            f"of its recommendations. For {self.firm_share:.0%} of patients, it does so in at "
+            f"least {FIRM:.0%} of the resamples."
+        )
+
+
+def measure_stability(
+    procedure: Procedure, resamples: int, seed: int, n_jobs: int | None
+) -> Stability:
+    """Refit on bootstrap resamples of whole clusters, drawn within each arm."""
+    trial = procedure.trial
+    units, key = independent_units(trial)
+    order = np.argsort(key, kind="stable")  # so that the order of the rows does not matter
+    mostly_treated = (np.bincount(units, trial.treated) > np.bincount(units) / 2)[order]
+    strata = [
+        order[mostly_treated == mostly_treated[0]],
+        order[mostly_treated != mostly_treated[0]],
+    ]
+    everyone = np.arange(len(trial))
+
+    def treats(draw: np.random.SeedSequence) -> Array:
+        rng = np.random.default_rng(draw)
+        drawn = np.concatenate([rng.choice(stratum, len(stratum)) for stratum in strata])
+        return procedure.refit(everyone.repeat(np.bincount(drawn, minlength=len(key))[units])) > 0
+
+    draws = np.random.SeedSequence(seed).spawn(resamples)
+    refitted = np.array(parallel_map(treats, draws, "Resampling", n_jobs))
+    agreement = (refitted == (procedure.refit(everyone) > 0)).mean(axis=0)
+    return Stability(pd.Series(agreement, trial.rows, name="agreement"), resamples)
+
+
+def covariate_means(trial: Trial, groups: dict[str, Array]) -> pd.DataFrame:
+    """Each covariate's mean in original units, with a column for each weighting of the rows."""
+    encoding, count = trial.encoding, trial.encoding.plain_count
+    means = {
+        name: encoding.center[:count]
+        + encoding.spread[:count] * np.average(trial.plain_features, 0, trial.weights * weights)
+        for name, weights in groups.items()
+    }
+    return pd.DataFrame(means, list(encoding.names[:count]))

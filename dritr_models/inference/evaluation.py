@@ -1,0 +1,294 @@
+"""What a rule is worth: on fresh rows, or cross-fitted on the rows at hand."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dritr_models.core.arrays import Array, Index
+from dritr_models.core.checks import check_choice, check_count, check_number
+from dritr_models.core.errors import DritrError, DritrWarning, InputError
+from dritr_models.core.progress import parallel_map
+from dritr_models.core.worst_case import check_radius
+from dritr_models.data.folds import assign_folds
+from dritr_models.data.rules import Rule
+from dritr_models.data.trial import Trial
+from dritr_models.inference import curves, values
+from dritr_models.inference.diagnostics import Overlap, Stability, measure_stability
+from dritr_models.inference.held_out import HeldOut
+from dritr_models.inference.procedure import Procedure, innermost
+from dritr_models.inference.scoring import cost_of, read_fresh
+from dritr_models.inference.verdict import IN_SAMPLE, Verdict, judge, policy_names
+from dritr_models.nuisance.effects import fit_nuisance
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    """The evidence on one rule.
+
+    Values are on the outcome's recorded scale, with the cost charged for each patient treated.
+    A positive gain is always better.
+    """
+
+    held: HeldOut
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The rule's "budget", "tau", "c" and "k", where it has them."""
+    notes: tuple[str, ...] = ()
+    procedure: Procedure | None = None
+    in_sample: bool = False
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """Mean outcomes under the rule and its rivals, and the rule's gain over each."""
+        return values.mean_table(self.held, values.rival_policies(self.random_share))
+
+    @cached_property
+    def quantiles(self) -> pd.DataFrame | None:
+        """The same table for the outcome's `tau`-quantile; None without a `tau`."""
+        if self.tau is None:
+            return None
+        return values.quantile_table(self.held, values.rival_policies(self.random_share), self.tau)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self._judge(self.table, "the mean outcome")
+
+    @property
+    def quantile_verdict(self) -> Verdict | None:
+        if self.quantiles is None:
+            return None
+        return self._judge(self.quantiles, f"the outcome's {self.tau:g}-quantile")
+
+    @property
+    def tau(self) -> float | None:
+        return self.settings.get("tau")
+
+    @property
+    def share_treated(self) -> float:
+        """The share of held-out patients who are recommended the second arm."""
+        return self.held.sampling.mean(np.asarray(self.held.rule.chance))
+
+    @cached_property
+    def random_share(self) -> float | None:
+        """The share that the random rival treats: the budget, unless the rule clearly overspends."""
+        budget = self.settings.get("budget")
+        if budget is None:
+            return None
+        spent = self.held.sampling.interval(np.asarray(self.held.rule.chance))
+        return spent.estimate if spent.low > budget else float(budget)
+
+    @property
+    def policy_names(self) -> dict[str, str]:
+        return policy_names(self.held.trial.arms, self.random_share)
+
+    @property
+    def radius(self) -> tuple[float, float]:
+        """The rule's own c and k, or 1 and 2 if it has none."""
+        return float(self.settings.get("c") or 1.0), float(self.settings.get("k") or 2.0)
+
+    @property
+    def overlap(self) -> Overlap:
+        return Overlap(self.held.trial, self.held.propensity)
+
+    def worst_case(self, c: Any = None, k: float | None = None) -> pd.DataFrame:
+        """Each quantity at its worst over the populations within each `c`, by quantity and c.
+
+        The quantities are the outcome under the "rule", "treat_all" and "treat_none", and the
+        rule's "advantage" over the opposite rule, which is the value of Mo, Qi and Liu (2021).
+        """
+        own_c, own_k = self.radius
+        k = own_k if k is None else k
+        if c is None:  # closer together near 1, where the curves are steepest
+            grid = 1 + max(1.0, 1.25 * (own_c - 1)) * np.linspace(0, 1, 11) ** 2
+            c = np.union1d(grid.round(2), [own_c])
+        radii = sorted({check_radius(one, k)[0] for one in np.atleast_1d(c).tolist()})
+        return curves.worst_case_curve(self.held, radii, k)
+
+    def worst_population(
+        self, c: float, k: float | None = None, quantity: str = "rule"
+    ) -> curves.WorstPopulation:
+        """Who the patients are in the population behind one point of `worst_case`."""
+        c, k = check_radius(c, self.radius[1] if k is None else k)
+        check_choice("quantity", quantity, curves.QUANTITIES)
+        return curves.worst_population(self.held, quantity, c, k)
+
+    def budget_curve(self, budgets: Sequence[float] | None = None) -> pd.DataFrame:
+        """The gains from treating each share of patients, highest scores first."""
+        shares = np.arange(21) / 20 if budgets is None else np.atleast_1d(budgets)
+        checked = [check_number("budget", x, at_least=0, at_most=1) for x in shares.tolist()]
+        return curves.budget_curve(self.held, checked)
+
+    def stability(
+        self, resamples: int = 50, *, random_state: int = 0, n_jobs: int | None = None
+    ) -> Stability:
+        """Each patient's share of bootstrap refits that agree with the rule from all rows."""
+        if self.procedure is None:
+            raise InputError("Stability refits the estimator, so it needs cross_evaluate.")
+        count, seed = check_count("resamples", resamples), _seed(random_state)
+        return measure_stability(self.procedure, count, seed, n_jobs)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(
+            part.to_string(float_format="{:.4g}".format)
+            if isinstance(part, pd.DataFrame)
+            else "\n".join((part.headline, *part.reasons))
+            for part in self._display()
+        )
+
+    def _repr_html_(self) -> str:
+        return "\n".join(
+            part.to_html(float_format="{:.4g}".format)
+            if isinstance(part, pd.DataFrame)
+            else f"<p><b>{escape(part.headline)}</b> {escape(' '.join(part.reasons))}</p>"
+            for part in self._display()
+        )
+
+    def _display(self) -> list[Any]:
+        parts = (self.verdict, self.table, self.quantile_verdict, self.quantiles)
+        return [part for part in parts if part is not None]
+
+    def _judge(self, table: pd.DataFrame, measure: str) -> Verdict:
+        if self.in_sample:
+            return IN_SAMPLE
+        measure += ", net of the cost" * bool(self.held.cost)
+        return judge(table, self.policy_names, self.held.sampling.level, measure)
+
+
+def evaluate(
+    rule: Any,
+    X: Any,
+    y: Any,
+    *,
+    treatment: Any = None,
+    propensity: Any = None,
+    sample_weight: Any = None,
+    clusters: Any = None,
+    tau: float | None = None,
+    level: float = 0.95,
+    random_state: int | None = 0,
+) -> Evaluation:
+    """Judge a `Rule`, or a fitted estimator, on rows that it was not fitted on.
+
+    The row inputs are those of `fit`. `tau` adds a quantile; a quantile rule has its own.
+    """
+    fitted = getattr(rule, "best_estimator_", rule)
+    fixed = getattr(fitted, "rule_", fitted)
+    if not isinstance(fixed, Rule):
+        raise InputError(
+            f"evaluate needs a Rule or a fitted estimator; got {type(rule).__name__} with no rule. "
+            "Call fit or load_rule first, or use cross_evaluate."
+        )
+    level, settings = _check_level(level), _with_tau(fixed.settings, tau)
+    rows = {"propensity": propensity, "sample_weight": sample_weight, "clusters": clusters}
+    trial, scores = read_fresh(fixed, X, y, {"treatment": treatment, **rows})
+    nuisance = fit_nuisance(trial, _seed(random_state))
+    held = HeldOut.of(nuisance, scores[None], nuisance.folds, cost_of(fixed), level)
+    in_sample = hasattr(fitted, "trial_") and _are_same_patients(fitted.trial_, trial)
+    notes = (*trial.notes, *nuisance.notes, *[repr(IN_SAMPLE)] * in_sample)
+    return _announce(Evaluation(held, settings, notes, in_sample=in_sample))
+
+
+def cross_evaluate(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    treatment: Any,
+    folds: int = 5,
+    tau: float | None = None,
+    level: float = 0.95,
+    external_effect: bool = False,
+    random_state: int | None = 0,
+    n_jobs: int | None = None,
+    **fit_arguments: Any,
+) -> Evaluation:
+    """Judge a whole procedure: each fold is scored by a rule fitted and tuned on the others.
+
+    `estimator` may be a Pipeline or a GridSearchCV around one of the package's estimators.
+    `fit_arguments` are the other arguments of its `fit`, such as `propensity` and `clusters`.
+    """
+    if fit_arguments.get("effect") is not None and not external_effect:
+        raise InputError(
+            "A ready effect= that was estimated on these rows would carry their outcomes into "
+            "every fold. Use effect_model, or pass external_effect=True if it came from other data."
+        )
+    if y is None or treatment is None:
+        raise InputError("cross_evaluate needs the outcome y and each patient's arm, treatment=.")
+    parameters = innermost(estimator).get_params()
+    if parameters.get("loss", "pinball") != "pinball":
+        parameters["tau"] = None  # only the pinball loss uses it
+    level, settings = _check_level(level), _with_tau(parameters, tau)
+    procedure = Procedure.read(estimator, X, y, {"treatment": treatment, **fit_arguments})
+    trial, seed = procedure.trial, _seed(random_state)
+    fold_of = assign_folds(trial, check_count("folds", folds, at_least=2), seed)
+    nuisance = fit_nuisance(trial, seed)
+    scores = _cross_fit(procedure, fold_of, n_jobs)
+    held = HeldOut.of(nuisance, scores, fold_of, float(parameters["cost"]), level)
+    return _announce(Evaluation(held, settings, trial.notes + nuisance.notes, procedure))
+
+
+def _cross_fit(procedure: Procedure, fold_of: Index, n_jobs: int | None) -> Array:
+    training = [np.flatnonzero(fold_of != fold) for fold in range(fold_of.max() + 1)]
+    if any(np.ptp(procedure.trial.treated[rows]) == 0 for rows in training):
+        raise InputError(
+            "One fold holds a whole arm, so the other folds cannot learn a rule. Cross-fitting "
+            "needs at least two patients or clusters in each arm."
+        )
+    try:
+        return np.array(parallel_map(procedure.refit, training, "Cross-fitting", n_jobs))
+    except DritrError as error:
+        error.add_note("This happened while the rule was refitted without one fold.")
+        raise
+
+
+def _are_same_patients(fitting: Trial, fresh: Trial) -> bool:
+    """Whether most fresh rows are fitting rows, as far as outcomes and covariates can tell."""
+    shared = [name for name in fitting.encoding.names if name in fresh.encoding.names]
+    known, new = (_fingerprints(trial, shared) for trial in (fitting, fresh))
+    if len(np.unique(known)) < 0.9 * len(known):  # equal rows may be different patients
+        return np.array_equal(np.sort(known), np.sort(new))
+    return bool(np.isin(new, known).mean() > 0.5)
+
+
+def _fingerprints(trial: Trial, names: list[str]) -> Array:
+    encoding = trial.encoding
+    chosen = np.array([encoding.names.index(name) for name in names], dtype=np.intp)
+    original = encoding.center[chosen] + encoding.spread[chosen] * trial.features[:, chosen + 1]
+    rows = np.column_stack([trial.outcome, original.round(8) + 0.0]).astype(np.float32)
+    return pd.util.hash_pandas_object(pd.DataFrame(rows), index=False).to_numpy()
+
+
+def _announce(evaluation: Evaluation) -> Evaluation:
+    """Warn of the notes, to which an overspent budget adds one."""
+    notes, budget = evaluation.notes, evaluation.settings.get("budget")
+    if budget is not None and not math.isclose(evaluation.random_share or 0.0, budget):
+        notes += (
+            f"The rule treats {evaluation.share_treated:.0%} of these patients, over its budget of "
+            f"{budget:.0%}. The random allocation that it is compared with treats as many.",
+        )
+    for note in notes:
+        warnings.warn(note, DritrWarning, stacklevel=3)
+    return replace(evaluation, notes=notes)
+
+
+def _with_tau(parameters: dict[str, Any], tau: float | None) -> dict[str, Any]:
+    settings = {name: parameters.get(name) for name in ("budget", "tau", "c", "k")}
+    return (
+        settings if tau is None else settings | {"tau": check_number("tau", tau, above=0, below=1)}
+    )
+
+
+def _check_level(level: float) -> float:
+    return check_number("level", level, above=0, below=1)
+
+
+def _seed(random_state: int | None) -> int:
+    if random_state is not None:
+        check_count("random_state", random_state, at_least=0)
+    return int(np.random.default_rng(random_state).integers(2**31))

@@ -1,0 +1,84 @@
+"""A whole fitting procedure, tuning and edits included, that can be rerun on some of its rows."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import sklearn
+from sklearn.base import clone
+from sklearn.utils.metadata_routing import get_routing_for_object
+
+from dritr_models.core.arrays import Array, Index
+from dritr_models.core.errors import DritrWarning, InputError
+from dritr_models.data.rules import Rule
+from dritr_models.data.tables import get_column
+from dritr_models.data.trial import Trial
+
+
+@dataclass(frozen=True, eq=False)
+class Procedure:
+    """An estimator and its trial."""
+
+    estimator: Any
+    trial: Trial
+    table: Any = None
+    """For a pipeline or a search, the covariates of the trial's rows as the user gave them."""
+
+    @classmethod
+    def read(cls, estimator: Any, X: Any, y: Any, arguments: dict[str, Any]) -> Self:
+        """Take the arguments of the estimator's `fit`."""
+        core = innermost(estimator)
+        trial = core.read(X, y, **arguments)
+        if core is estimator:
+            return cls(estimator, trial)
+        if not isinstance(X, pd.DataFrame):
+            return cls(estimator, trial, np.asarray(X)[trial.rows])
+        named = [get_column(X, x).name for x in (y, *arguments.values()) if isinstance(x, str)]
+        return cls(estimator, trial, X.drop(columns=named).iloc[trial.rows])
+
+    def refit(self, rows: Index) -> Array:
+        """Every row's score under the rule fitted on `rows`, which may repeat."""
+        part = self.trial.take(rows)
+        if self.table is None:
+            return trial_scores(clone(self.estimator).fit_trial(part).rule_, self.trial)
+        table = self.table.take(np.unique(rows), axis=0)
+        with sklearn.config_context(enable_metadata_routing=True), warnings.catch_warnings():
+            warnings.simplefilter("ignore", DritrWarning)  # the whole trial's notes cover these
+            fitted = clone(self.estimator).fit(table, part.outcome, **self._routed(part))
+            return np.asarray(fitted.decision_function(self.table))
+
+    def _routed(self, part: Trial) -> dict[str, Any]:
+        """The row inputs of `part`, for the public `fit` of a pipeline or a search."""
+        constant = part.sources.get("propensity")
+        given = {
+            "treatment": np.array(part.arms, dtype=object)[part.treated.astype(np.intp)],
+            "propensity": constant if isinstance(constant, float) else part.propensity,
+            "sample_weight": part.weights if np.ptp(part.weights) else None,
+            "clusters": part.clusters,
+            "effect": part.effect,
+        }
+        if get_routing_for_object(self.estimator).consumes("fit", ["groups"]):
+            given["groups"] = part.clusters
+        return {name: values for name, values in given.items() if values is not None}
+
+
+def innermost(estimator: Any) -> Any:
+    """The estimator itself, or the one inside a pipeline or a search."""
+    is_estimator = hasattr(estimator, "get_params") and not isinstance(estimator, type)
+    for candidate in (estimator, *estimator.get_params().values()) if is_estimator else ():
+        if hasattr(candidate, "fit_trial"):
+            return candidate
+    raise InputError(
+        "cross_evaluate refits an estimator such as DRITR(), or a Pipeline or GridSearchCV around "
+        f"one; got {type(estimator).__name__}. For a fixed rule and fresh data, use evaluate."
+    )
+
+
+def trial_scores(rule: Rule, trial: Trial) -> Array:
+    """The rule's score for each row of the trial whose encoding it was fitted with."""
+    encoding = trial.encoding
+    coef = rule.coef.reindex(list(encoding.names), fill_value=0.0).to_numpy()
+    theta = np.append(rule.intercept + coef @ encoding.center, coef * encoding.spread)
+    return trial.features @ theta
