@@ -10,6 +10,7 @@ from dritr_models.core.errors import InputError, OverlapError
 
 if TYPE_CHECKING:
     from dritr_models.data.trial import Trial
+    from dritr_models.data.whole_table import WholeTable
 
 _ROWS_CHECKED = 10_000
 _GROSS_GAP, _GROSS_Z = 0.1, 5.0
@@ -29,6 +30,8 @@ def check_given_propensity(trial: "Trial", propensity: Array) -> None:
         )
     rows = sample_rows(len(trial), _ROWS_CHECKED)
     chance, treated, weights = propensity[rows], trial.treated[rows], trial.weights[rows]
+    if trial.table is not None:
+        weights = weights * _undoing_dropout(trial.table)[treated.astype(np.intp)]
     clusters = None if trial.clusters is None else trial.clusters[rows]
     groups = {"of patients": np.ones(len(rows), dtype=bool)}
     if low < high:
@@ -46,6 +49,12 @@ def check_given_propensity(trial: "Trial", propensity: Array) -> None:
                 "the two: correct it or the order of the arms, or leave it out to have it estimated."
             )
     check_arms_mix(trial)
+
+
+def _undoing_dropout(table: "WholeTable") -> Array:
+    """A factor for each arm: one that lost more outcomes does not contradict its propensity."""
+    arms = [table.weights * (table.treated == arm) for arm in (0, 1)]
+    return np.array([weights.sum() / (weights @ ~table.lost) for weights in arms])
 
 
 def check_arms_mix(trial: "Trial") -> None:

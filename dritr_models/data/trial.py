@@ -1,7 +1,7 @@
 """A trial as validated arrays: what every estimator and every evaluation starts from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dritr_models.core.arrays import Array, Index
+from dritr_models.core.arrays import Array, Index, Mask
 from dritr_models.core.design import Design
 from dritr_models.core.errors import InputError
 from dritr_models.core.problems import RuleSpace
@@ -18,6 +18,9 @@ from dritr_models.data.cells import check_finite, read_labels, read_numbers, row
 from dritr_models.data.encoding import Encoding, learn_encoding
 from dritr_models.data.overlap import check_given_propensity
 from dritr_models.data.tables import align, as_frame, get_column
+from dritr_models.data.whole_table import WholeTable
+
+MAX_GROUPS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +50,10 @@ class Trial:
     notes: tuple[str, ...] = ()
     whole: "Trial | None" = None
     """The trial that these rows were taken from."""
+    groups: dict[str, Index] = field(default_factory=dict)
+    """For each column that a rate gap names, each row's group; -1 if it is missing."""
+    table: WholeTable | None = None
+    """All of the user's patients, if some are not among these rows."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -101,6 +108,8 @@ class Trial:
             rows=self.rows[index],
             notes=(),
             whole=self.whole or self,
+            groups={name: codes[index] for name, codes in self.groups.items()},
+            table=None,
         )
 
 
@@ -118,10 +127,12 @@ def read_trial(
     terms: Sequence[str] = (),
     order_matters_for: str | None = None,
     encoding: Encoding | None = None,
+    groups: Mapping[str, bool] | None = None,
 ) -> Trial:
     """Validate the user's inputs. Each is one value per row, or the name of a column of `X`.
 
-    The encoding is learned from the usable rows, unless one is given.
+    The encoding is learned from the usable rows, unless one is given. `groups` names columns of
+    `X` whose groups are to be compared, each with whether it is a covariate too.
     """
     if not isinstance(higher_is_better, bool | np.bool_):
         raise InputError(f"higher_is_better must be True or False; got {higher_is_better!r}.")
@@ -132,6 +143,7 @@ def read_trial(
     constant = float(propensity) if isinstance(propensity, Real) else None
     given["propensity"] = propensity if constant is None else None
     frame, columns = _pair_with_rows(X, given, encoding)
+    frame, codes = _split_groups(frame, groups or {})
     if propensity is not None and constant != 0.5:
         order_matters_for = order_matters_for or "the given propensity"
     if effect is not None:
@@ -143,13 +155,17 @@ def read_trial(
         pair, treated, notes = read_arms(columns["treatment"], arms, order_matters_for)
     usable = ~np.isnan(treated) if treatment is not None else np.ones(len(frame), dtype=bool)
     outcome = blank if y is None else _read_outcome(columns["y"], usable)
+    lost = np.zeros(len(frame), dtype=bool)
     if y is not None and (lost := usable & np.isnan(outcome)).any():
         notes.append(_note_lost(lost, treated, pair, columns["y"].name))
         usable &= ~lost
     if sample_weight is not None:
         usable[usable] = _read_weights(columns["sample_weight"][usable]) > 0
     rows = np.flatnonzero(usable)
+    table = None
     if len(rows) < len(frame):
+        table = _whole_table(frame, treated, lost, usable, columns.get("sample_weight"), codes)
+        codes = {name: values[rows] for name, values in codes.items()}
         frame, outcome, treated = frame.iloc[rows], outcome[rows], treated[rows]
         columns = {role: column.iloc[rows] for role, column in columns.items()}
     if not len(rows) or (treatment is not None and not 2 <= treated.sum() <= len(rows) - 2):
@@ -181,6 +197,8 @@ def read_trial(
         higher_is_better=bool(higher_is_better),
         sources=sources | ({} if constant is None else {"propensity": constant}),
         notes=(*notes, *more),
+        groups=codes,
+        table=table,
     )
     if known is not None and treatment is not None:
         check_given_propensity(trial, known)
@@ -212,6 +230,42 @@ def _pair_with_rows(
                 "Covariates must be known before treatment."
             )
     return frame, columns
+
+
+def _split_groups(
+    frame: pd.DataFrame, groups: Mapping[str, bool]
+) -> tuple[pd.DataFrame, dict[str, Index]]:
+    """The covariates, and the group codes of each named column."""
+    codes, hidden = {}, []
+    for name, is_covariate in groups.items():
+        column = get_column(frame, name, "The rate gap's column")
+        labels = read_labels(column)
+        if not 2 <= len(labels.keys) <= MAX_GROUPS:
+            raise InputError(
+                f"A rate gap compares 2 to {MAX_GROUPS} groups, but column {name!r} has "
+                f"{len(labels.keys):,} value(s). Name a column of groups, such as age bands."
+            )
+        # Codes follow the labels' order, so that the order of the rows changes nothing.
+        codes[name] = np.append(np.argsort(np.argsort(labels.keys)), -1)[labels.codes]
+        hidden += [] if is_covariate else [column.name]
+    return frame.drop(columns=hidden) if hidden else frame, codes
+
+
+def _whole_table(
+    frame: pd.DataFrame,
+    treated: Array,
+    lost: Mask,
+    usable: Mask,
+    sample_weight: pd.Series | None,
+    groups: dict[str, Index],
+) -> WholeTable | None:
+    weights = np.ones(len(frame)) if sample_weight is None else read_numbers(sample_weight)
+    counted = np.flatnonzero(weights > 0)
+    if len(counted) == usable.sum():
+        return None
+    codes = {name: values[counted] for name, values in groups.items()}
+    rows = frame if len(counted) == len(frame) else frame.iloc[counted]
+    return WholeTable(rows, treated[counted], lost[counted], weights[counted], codes)
 
 
 def _read_outcome(column: pd.Series, usable: Any) -> Array:

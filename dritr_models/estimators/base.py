@@ -13,13 +13,15 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from dritr_models.core.arrays import Array, Index
-from dritr_models.core.checks import check_count, check_number
+from dritr_models.core.checks import check_choice, check_count, check_number
 from dritr_models.core.errors import DritrError, DritrWarning
 from dritr_models.core.problems import RuleSpace
 from dritr_models.core.solution import Solution
 from dritr_models.data.rules import Rule, Setting
 from dritr_models.data.trial import Trial, read_trial
+from dritr_models.formulations.capacity import RateGap
 from dritr_models.formulations.editing import Edit, as_edits, edit_name
+from dritr_models.nuisance.dropout import weight_for_dropout
 from dritr_models.solving.engine import Engine, Point
 
 _ROUTED = {"treatment": True, "propensity": True, "sample_weight": True, "clusters": True}
@@ -73,6 +75,8 @@ class RuleEstimator(BaseEstimator):
     arms: Sequence[Any] | None = None
     higher_is_better: bool = True
     cost: float = 0.0
+    budget: float | None = None
+    missing_outcome: str = "drop"
     terms: Sequence[str] = ()
     edits: Sequence[Edit] = ()
     solver: str | os.PathLike[str] = "auto"
@@ -104,16 +108,19 @@ class RuleEstimator(BaseEstimator):
     def read(self, X: Any, y: Any = None, *, treatment: Any = None, **rows: Any) -> Trial:
         """Check the parameters, and turn the arguments of `fit` into a trial."""
         self._check_parameters()
-        return read_trial(
+        priced = "the cost" if self.cost else None
+        trial = read_trial(
             X,
             y,
             treatment,
             arms=self.arms,
             higher_is_better=self.higher_is_better,
             terms=self.terms or (),
-            order_matters_for="the cost" if self.cost else None,
+            order_matters_for=priced if self.budget is None else "the budget",
+            groups={gap.column: not gap.blind for gap in self._rate_gaps},
             **rows,
         )
+        return weight_for_dropout(trial) if self.missing_outcome == "weight" else trial
 
     def fit_trial(self, trial: Trial, engine: Engine | None = None) -> Self:
         """Fit to a trial from `read`, or to some of its rows. Notes go to `notes_` alone."""
@@ -180,6 +187,9 @@ class RuleEstimator(BaseEstimator):
 
     def _check_parameters(self) -> None:
         check_number("cost", self.cost)
+        if self.budget is not None:
+            check_number("budget, the largest share treated,", self.budget, at_least=0, at_most=1)
+        check_choice("missing_outcome", self.missing_outcome, ("drop", "weight"))
         as_edits(self.edits)
         if self.random_state is not None:
             check_count("random_state", self.random_state, at_least=0)
@@ -194,11 +204,25 @@ class RuleEstimator(BaseEstimator):
         engine = engine or Engine.configure(self.solver, self.time_limit, self.condense)
         seed = int(np.random.default_rng(self.random_state).integers(2**31))
         task = self._prepare(trial, seed)
-        return task, engine.with_edits(self.edits, task.space, task.extra_names)
+        if self.budget is not None or self._rate_gaps:
+            from dritr_models.estimators.capacity import Limited
+
+            task = Limited(task, trial, self.budget, self._rate_gaps)
+        edits = [edit for edit in as_edits(self.edits) if not isinstance(edit, RateGap)]
+        return task, engine.with_edits(edits, task.space, task.extra_names)
+
+    @property
+    def _rate_gaps(self) -> tuple[RateGap, ...]:
+        return tuple(edit for edit in as_edits(self.edits) if isinstance(edit, RateGap))
 
     def _blank_rule(self, trial: Trial, task: Task, aim: str, settings: dict[str, Setting]) -> Rule:
         features = tuple(trial.encoding.features[j - 1] for j in task.columns[1:])
         used = {name for feature in features for name in feature.covariates}
+        shared: dict[str, Setting] = {"cost": float(self.cost)}
+        if self.budget is not None:
+            shared["budget"] = float(self.budget)
+        if self.missing_outcome != "drop":
+            shared["missing_outcome"] = self.missing_outcome
         return Rule(
             method=type(self).__name__,
             aim=aim,
@@ -212,7 +236,7 @@ class RuleEstimator(BaseEstimator):
             sources=trial.sources,
             settings={
                 name: "inf" if value == np.inf else value  # JSON has no infinity
-                for name, value in (settings | {"cost": float(self.cost)}).items()
+                for name, value in (settings | shared).items()
             },
             edits=tuple(map(edit_name, as_edits(self.edits))),
         )
