@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import dritr_models
+from dritr_models.cli.output import file_options, reading
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import InputError
 
@@ -48,6 +49,11 @@ _DATA_OPTIONS = [
     ),
     _option("--weights", metavar="COLUMN", help="Sampling weights."),
     _option("--clusters", metavar="COLUMN", help="Groups of rows that are not independent."),
+    _option(
+        "--missing-outcome",
+        type=click.Choice(["drop", "weight"]),
+        help="Drop rows with no outcome, or also weight the rest to stand for them.  [drop]",
+    ),
     _option("--lower-is-better", is_flag=True, help="A smaller outcome is the better one."),
 ]
 _METHOD_OPTIONS = [
@@ -65,6 +71,7 @@ _METHOD_OPTIONS = [
     _option("--baseline", type=click.Choice(["linear", "flexible"]), help="A-learning.  [linear]"),
     _option("--term", "terms", multiple=True, metavar="TERM", help="Add 'a*b' or 'spline(a)'."),
     _option("--cost", type=float, help="The price of treating, in outcome units."),
+    _option("--budget", type=float, metavar="SHARE", help="Treat at most this share, 0 to 1."),
     _option("--solver", metavar="NAME|PROFILE", help="See: dritr solvers.  [auto]"),
     _option("--time-limit", type=float, metavar="SECONDS", help="Return the best rule by then."),
     _option("--condense/--no-condense", default=None, help="Fold rows far from a kink.  [on]"),
@@ -81,6 +88,8 @@ _EDIT_OPTIONS = [
             help="A linear constraint, such as 'age - 2 * weight <= 0.1'."),
     _option("--shrink", multiple=True, type=(str, float), metavar="NAME WEIGHT",
             help="Add WEIGHT * coefficient^2 to the penalty."),
+    _option("--rate-gap", multiple=True, type=(str, float), metavar="COLUMN LIMIT",
+            help="Keep the shares treated in COLUMN's groups within LIMIT of each other."),
     _option("--at-most", type=int, metavar="M", help="Use at most M covariates."),
     _option("--points", type=int, metavar="LIMIT", help="A scorecard of whole points up to LIMIT."),
     _option("--step", multiple=True, type=(str, float), metavar="NAME STEP",
@@ -90,6 +99,7 @@ _EDIT_OPTIONS = [
 
 def fit_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add every option that `read_request` understands."""
+    command = file_options(command)
     for option in reversed(_DATA_OPTIONS + _METHOD_OPTIONS + _EDIT_OPTIONS):
         command = option(command)
     return command
@@ -111,9 +121,10 @@ def read_request(data: Path, options: dict[str, Any]) -> Request:
 
     from dritr_models.data.files import read_table
     from dritr_models.data.tables import get_column
+    from dritr_models.formulations.capacity import RateGap
 
     options = dict(options)
-    table = read_table(data)
+    table = read_table(data, reading())
     names, categorical = (split_names(options.pop(key)) for key in ("covariates", "categorical"))
     if not names:
         raise InputError(
@@ -122,18 +133,21 @@ def read_request(data: Path, options: dict[str, Any]) -> Request:
             f"The columns are {listing(table.columns, 60)}."
         )
     X = pd.concat([get_column(table, name, "Covariate") for name in names], axis=1)
+    groups = [(get_column(table, name), limit) for name, limit in options.pop("rate_gap")]
+    gaps = [RateGap(str(c.name), limit, blind=c.name not in X) for c, limit in groups]
+    X = X.assign(**{str(column.name): column for column, _ in groups})
     for name in categorical:
         column = get_column(X, name, "Categorical covariate")
         X[column.name] = pd.Categorical(column, sorted(column.dropna().unique(), key=_natural))
     y = get_column(table, options.pop("outcome"), "Outcome")
     arguments = {
-        "treatment": get_column(table, options.pop("treatment"), "Treatment"),
+        "treatment": _whole_numbers(get_column(table, options.pop("treatment"), "Treatment")),
         "propensity": number_or_column(table, options.pop("propensity")),
     }
     for option, argument in (("weights", "sample_weight"), ("clusters", "clusters")):
         if (name := options.pop(option)) is not None:
             arguments[argument] = get_column(table, name)
-    return Request(_make_estimator(options), X, y, arguments)
+    return Request(_make_estimator(options, gaps), X, y, arguments)
 
 
 def number_or_column(table: "pd.DataFrame", text: str | None) -> "float | pd.Series | None":
@@ -151,12 +165,19 @@ def split_names(text: str | None) -> list[str]:
     return [name.strip() for name in names if name.strip()]
 
 
+def _whole_numbers(arms: "pd.Series") -> "pd.Series":
+    """Arms written 0 and 1 as numbers, so that the saved rule recommends numbers in Python too."""
+    labels = map(str, arms.dropna().unique())
+    whole = all(re.fullmatch(r"0|-?[1-9]\d{0,8}", label) for label in labels)
+    return arms.astype("string[pyarrow]").astype("Int64") if whole else arms
+
+
 def _natural(value: object) -> tuple[int, str]:
     return len(str(value)), str(value)
 
 
-def _make_estimator(options: dict[str, Any]) -> Any:
-    method, edits = options.pop("method"), _pop_edits(options)
+def _make_estimator(options: dict[str, Any], gaps: list[Any]) -> Any:
+    method, edits = options.pop("method"), _pop_edits(options) + gaps
     class_name, fixed = METHODS[method]
     estimator = getattr(dritr_models, class_name)(**fixed, edits=edits)
     estimator.set_params(higher_is_better=not options.pop("lower_is_better"))

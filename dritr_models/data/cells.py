@@ -1,11 +1,14 @@
 """What the cells of a column mean: numbers, dates, labels, or nothing."""
 
 import re
+import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api import types
 
 from dritr_models.core.arrays import Array, Index
@@ -13,9 +16,13 @@ from dritr_models.core.errors import InputError
 
 Kind = Literal["number", "date", "category"]
 
+TEXT = pd.StringDtype("pyarrow")
 MISSING_WORDS = frozenset({"", ".", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"})
 _TRUTH = {"true": 1.0, "false": 0.0}
 _ALMOST_A_NUMBER = re.compile(r"[-+−]?[$€£]?\s*\d[\d\s.,']*(%|[$€£])?")
+_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?[^\W\d][\w/]{0,9}")
+_GENOTYPE = re.compile(r"([a-z])/?\1")
+_INVISIBLE = re.compile("[\0\u200b\ufeff]|^'(?=[-+=@])")
 _DATE = re.compile(r"\d{1,4}[-/. ]?([a-z]{3,9}|(?<=[-/.])\d{1,2}(?=[-/.]))[-/. ,]*\d{1,4}([t ].*)?")
 
 
@@ -30,9 +37,28 @@ class Labels:
     """The first spelling of each value."""
 
 
+class CodedLabel(str):
+    """A Stata or SPSS value label. Where a number is needed, it stands for its code."""
+
+    code: Any
+
+    def __new__(cls, label: str, code: Any = None) -> Self:
+        self = super().__new__(cls, label)
+        self.code = code
+        return self
+
+
+def loosely(text: object) -> str:
+    """`text` without what a reader would not notice, or a spreadsheet's guarding apostrophe."""
+    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFKC", str(text))).split())
+
+
 def label_key(value: Any) -> str:
     """The same text for every spelling of a value: "No " and "no", or 1, 1.0, "1" and True."""
-    text = " ".join(str(value).split()).casefold()
+    spelled = loosely(value)
+    text = spelled.casefold().replace("−", "-")
+    if _GENOTYPE.fullmatch(text):
+        return spelled  # AA, Aa and aa differ
     number = _TRUTH.get(text, _as_float(text))
     if number is None or text in MISSING_WORDS:
         return text
@@ -73,6 +99,9 @@ def infer_kind(column: pd.Series) -> Kind:
         _as_float(key) is not None or _ALMOST_A_NUMBER.fullmatch(key) is not None
         for key in labels.keys
     ]
+    with_units = [_WITH_UNIT.fullmatch(key) is not None for key in labels.keys]
+    if sum(with_units) > 10:  # "5 mg" and "10 mg" are categories, but many such are measurements
+        numbers = [plain or unit for plain, unit in zip(numbers, with_units, strict=True)]
     return "number" if 2 * counts[numbers].sum() >= counts.sum() else "category"
 
 
@@ -84,18 +113,33 @@ def read_numbers(column: pd.Series, remedy: str = "Correct it or leave the cell 
         return column.to_numpy()
     if types.is_numeric_dtype(column) and not types.is_complex_dtype(column):
         return column.to_numpy(dtype=float, na_value=np.nan)
-    try:
-        return column.astype(float).to_numpy()
-    except (TypeError, ValueError):
-        labels = read_labels(column)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        with suppress(AttributeError, TypeError, ValueError):
+            codes = [float(label.code) for label in column.cat.categories]
+            return np.array([*codes, np.nan])[column.cat.codes]
+    with suppress(TypeError, ValueError):
+        return _cast(column)
+    with suppress(TypeError, ValueError):
+        text = column.astype(TEXT).str.strip()
+        return _cast(text.mask(text.str.lower().isin(MISSING_WORDS)))
+    labels = read_labels(column)
     numbers = [_as_float(key) for key in labels.keys]
     if None in numbers:
         bad = numbers.index(None)
+        if re.fullmatch(r"[-+]?[\d. ]*,[\d,. ]+", labels.keys[bad]):
+            remedy = "Write it as 1234.5, or give a file's decimal mark: --decimal point or comma."
         raise InputError(
             f"Column {column.name!r} must hold numbers, but has {labels.values[bad]!r} in "
             f"{row_name(column, int(np.argmax(labels.codes == bad)))}. {remedy}"
         )
     return np.array([*numbers, np.nan], dtype=float)[labels.codes]
+
+
+def _cast(column: pd.Series) -> Array:
+    """The quick way, for cells that are all plain numbers."""
+    if isinstance(column.dtype, pd.StringDtype):
+        return pa.array(column).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return column.astype(float).to_numpy()
 
 
 def read_dates(column: pd.Series) -> Array:
@@ -138,7 +182,8 @@ def _parse_dates(texts: pd.Series, name: object) -> pd.Series:
             pd.to_datetime(texts, format="mixed", dayfirst=order, errors="coerce", utc=True)
             for order in orders
         ]
-    doubtful = readings[0].isna() | (readings[0] != readings[-1])
+    doubtful = ~texts.str.contains(r"(?:^|\D)\d{4}(?:\D|$)") | texts.str.isdecimal()
+    doubtful |= readings[0].isna() | (readings[0] != readings[-1])
     if doubtful.any():
         raise InputError(
             f"Column {name!r} holds dates, but {texts[doubtful].iloc[0]!r} is not one date for "
@@ -156,5 +201,6 @@ def _as_float(text: str) -> float | None:
 
 def plain_label(value: Any) -> bool | int | float | str:
     """A label as JSON can hold it."""
+    value = str(value) if isinstance(value, str) else value
     value = value.item() if isinstance(value, np.generic) else value
     return value if isinstance(value, bool | int | float | str) else str(value)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import InputError
+from dritr_models.data.cells import loosely
 
 
 def as_frame(table: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
@@ -91,7 +92,7 @@ def align(values: Any, index: pd.Index, role: str) -> pd.Series:
 
 
 def _loosely(name: str) -> str:
-    return " ".join(str(name).split()).casefold()
+    return loosely(name).casefold()
 
 
 def _is_one_patient(table: Any) -> bool:
