@@ -26,8 +26,7 @@ def raise_if_infeasible(
 
     If the linear ones can hold, but the solver `claimed` otherwise, the nonlinear ones are named.
     """
-    bare = replace(form, cost=np.zeros_like(form.cost), hessian=None)
-    if not _is_infeasible(bare):
+    if not is_infeasible(form):
         if claimed and form.nonlinear_constraints:
             raise _error([_state_row(row) for row in form.nonlinear_constraints], minimal=False)
         return
@@ -37,9 +36,9 @@ def raise_if_infeasible(
     suspects = [(True, i) for i in rows] + [(False, j) for j in columns]
     minimal, conflict = len(suspects) <= _MOST_SUSPECTS, []
     for is_row, index in suspects[:_MOST_SUSPECTS]:
-        without = _relaxed(bare, is_row, index)
-        if minimal and _is_infeasible(without):
-            bare = without
+        without = _relaxed(form, is_row, index)
+        if minimal and is_infeasible(without):
+            form = without
         else:
             conflict.append(
                 _state_row(form.constraints[index]) if is_row else _state(form.variables[index])
@@ -58,10 +57,12 @@ def _error(conflict: list[str], minimal: bool) -> InfeasibleError:
     )
 
 
-def _is_infeasible(form: MatrixForm) -> bool:
+def is_infeasible(form: MatrixForm) -> bool:
+    """Whether the linear constraints, bounds and integers are proven to leave no point."""
     if (form.lower > form.upper).any() or (form.row_lower > form.row_upper).any():
         return True
-    return run_highs(form, {}, _SECONDS_PER_TRIAL, None).claim in (
+    bare = replace(form, cost=np.zeros_like(form.cost), hessian=None)
+    return run_highs(bare, {}, _SECONDS_PER_TRIAL, None).claim in (
         Claim.INFEASIBLE,
         Claim.UNBOUNDED,
     )

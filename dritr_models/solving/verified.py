@@ -103,6 +103,15 @@ def solve_form(
     )
 
 
+def solve_quietly(model: pyo.ConcreteModel, form: MatrixForm) -> Array | None:
+    """The checked optimum of an LP or QP by HiGHS, or None. Nothing is loaded or explained."""
+    highs = KNOWN["highs"]
+    for reply in _replies(model, form, highs, None, None):
+        if _find_fault(model, form, highs, reply, None)[0] is None:
+            return reply.x
+    return None
+
+
 def _first_sound_reply(
     model: pyo.ConcreteModel,
     form: MatrixForm,
@@ -227,11 +236,8 @@ def _settle_integers(model: pyo.ConcreteModel, form: MatrixForm, solver: Solver,
         upper=np.where(form.integer, whole, form.upper),
         integer=np.zeros_like(form.integer),
     )
-    if fixed.model_class in METHODS:
-        for reply in _replies(model, fixed, KNOWN["highs"], None, None):
-            if _find_fault(model, fixed, KNOWN["highs"], reply, None)[0] is None:
-                assert reply.x is not None
-                return reply.x
+    if fixed.model_class in METHODS and (settled := solve_quietly(model, fixed)) is not None:
+        return settled
     form.load_values(whole)
     if form.violation(whole) > 100 * FEASIBILITY:
         raise SolverError(
