@@ -1,0 +1,170 @@
+"""The DR-ITR, tuned to a sample of the population that it will treat."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from dritr_models.core.checks import check_choice, check_number, listing
+from dritr_models.core.errors import InputError
+from dritr_models.core.worst_case import check_radius
+from dritr_models.data.trial import Trial
+from dritr_models.estimators.base import RuleEstimator, _warn
+from dritr_models.estimators.calibration_task import CalibrationTask
+from dritr_models.estimators.candidates import TargetModel
+from dritr_models.estimators.rule_path import (
+    ALPHAS,
+    RADII,
+    Grid,
+    RulePath,
+    SourceEffects,
+    trace_path,
+)
+from dritr_models.estimators.shift import Comparison, read_target
+from dritr_models.formulations.capacity import RateGap
+from dritr_models.formulations.editing import as_edits
+from dritr_models.solving.engine import Engine
+
+_TARGET = ("target", "target_y", "target_treatment", "target_propensity", "target_weight")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TargetedTrial(Trial):
+    """A source trial that brings its target along, into folds and resamples too."""
+
+    target: Trial
+    path: RulePath | None = None
+    """The path of the whole source, if it was traced earlier."""
+
+
+@dataclass(repr=False, eq=False)
+class CalibratedDRITR(RuleEstimator):
+    """The linear rule that does best for a target population, given a small sample of it.
+
+    Parameters
+    ----------
+    candidates : "adapted" lets rules fitted for the target compete with the DR-ITRs. "paper" keeps
+        to DR-ITRs, chosen as by Mo, Qi and Liu (2021).
+    k : the norm of the ambiguity set, as in `DRITR`.
+    effect_model : a scikit-learn regressor for the effect; by default one is chosen from the data.
+    radii, alphas : the values of c and of the penalty on the path of DR-ITRs.
+    """
+
+    candidates: str = "adapted"
+    k: float = 2.0
+    effect_model: Any = None
+    _: KW_ONLY
+    radii: Sequence[float] = RADII
+    alphas: Sequence[float] = ALPHAS
+
+    __metadata_request__fit: ClassVar[dict[str, bool]] = dict.fromkeys(("effect", *_TARGET), True)
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        treatment: Any = None,
+        propensity: Any = None,
+        sample_weight: Any = None,
+        clusters: Any = None,
+        effect: Any = None,
+        target: Any = None,
+        target_y: Any = None,
+        target_treatment: Any = None,
+        target_propensity: Any = None,
+        target_weight: Any = None,
+    ) -> Self:
+        """Learn a rule for the population that the table `target` is a sample of.
+
+        The arguments before it are those of `DRITR.fit`. If the target is a trial, give its outcome
+        and arms too, and its propensity if that is known. Each is one value per row of `target`,
+        or the name of one of its columns.
+        """
+        rows = {"propensity": propensity, "sample_weight": sample_weight, "clusters": clusters}
+        sample = (target, target_y, target_treatment, target_propensity, target_weight)
+        rows |= dict(zip(_TARGET, sample, strict=True))
+        return self._fit_and_warn(X, y, treatment=treatment, effect=effect, **rows)
+
+    def fit_path(self, X: Any, y: Any = None, **arguments: Any) -> RulePath:
+        """Do the work that needs no target, from the arguments of `DRITR.fit`."""
+        engine = Engine.configure(self.solver, self.time_limit, self.condense)
+        trial = super().read(X, y, **arguments)
+        seed = int(np.random.default_rng(self.random_state).integers(2**31))
+        effects = SourceEffects.fit(trial, seed, self.effect_model)
+        edits = [edit for edit in as_edits(self.edits) if not isinstance(edit, RateGap)]
+        _warn((*trial.notes, *effects.notes))
+        return trace_path(effects, self._grid(), engine.with_edits(edits, effects.space))
+
+    def calibrate(
+        self,
+        path: RulePath,
+        target: Any,
+        *,
+        target_y: Any = None,
+        target_treatment: Any = None,
+        target_propensity: Any = None,
+        target_weight: Any = None,
+    ) -> Self:
+        """Give the rule that `fit` would, from a path of `fit_path` or an earlier fit's `path_`."""
+        engine = Engine.configure(self.solver, self.time_limit, self.condense)
+        self._check_parameters()
+        self._check_path(path)
+        source = path.effects.trial
+        sample = read_target(
+            source, target, target_y, target_treatment, target_propensity, target_weight
+        )
+        _warn(self.fit_trial(_aimed(source, sample, path), engine).notes_)
+        return self
+
+    def read(self, X: Any, y: Any = None, *, treatment: Any = None, **rows: Any) -> Trial:
+        sample = [rows.pop(name, None) for name in _TARGET]
+        source = super().read(X, y, treatment=treatment, **rows)
+        return _aimed(source, read_target(source, *sample))
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_choice("candidates", self.candidates, ("adapted", "paper"))
+        self._grid()
+
+    def _grid(self) -> Grid:
+        shaping = {name: getattr(self, name) for name in ("higher_is_better", "missing_outcome")}
+        shaping |= {"arms": self.arms, "terms": self.terms, "effect_model": self.effect_model}
+        return Grid(
+            radii=_read_grid("radii", self.radii, at_least=1),
+            alphas=_read_grid("alphas", self.alphas, at_least=0),
+            k=check_radius(1.0, self.k)[1],
+            cost=float(self.cost),
+            context={name: repr(value) for name, value in shaping.items()}
+            | {"edits": repr(as_edits(self.edits))},
+        )
+
+    def _check_path(self, path: RulePath) -> None:
+        if not isinstance(path, RulePath):
+            raise InputError(f"path must come from fit_path or path_; got {type(path).__name__}.")
+        if changed := self._grid().differences(path.grid):
+            raise InputError(
+                f"The path was traced with other values of {listing(changed)}. Use the same "
+                "parameters, or call fit_path again."
+            )
+
+    def _prepare(self, trial: Trial, seed: int) -> CalibrationTask:
+        if not isinstance(trial, TargetedTrial):
+            raise InputError("This trial has no target. Read it with CalibratedDRITR.read.")
+        path = trial.path if trial.path and trial.rows is trial.path.effects.trial.rows else None
+        effects = path.effects if path else SourceEffects.fit(trial, seed, self.effect_model)
+        model = TargetModel(effects, Comparison.fit(trial, effects.folds, trial.target, seed))
+        return CalibrationTask(model, self._grid(), self.candidates == "paper", seed, path)
+
+
+def _aimed(source: Trial, target: Trial, path: RulePath | None = None) -> TargetedTrial:
+    parts = {name: getattr(source, name) for name in Trial.__dataclass_fields__}
+    return TargetedTrial(**parts, target=target, path=path)
+
+
+def _read_grid(name: str, values: Any, at_least: float) -> tuple[float, ...]:
+    listed = list(values) if np.iterable(values) and not isinstance(values, str) else [values]
+    if not listed:
+        raise InputError(f"{name} needs at least one value.")
+    return tuple(sorted({check_number(f"Each of {name}", x, at_least=at_least) for x in listed}))

@@ -1,0 +1,214 @@
+"""The rules that compete for a target, and how they are judged."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit
+
+from dritr_models.core.arrays import Array, effective_size
+from dritr_models.core.problems import RobustProblem, RuleSpace
+from dritr_models.data.overlap import check_arms_mix
+from dritr_models.data.trial import Trial
+from dritr_models.estimators.rule_path import RulePath, SourceEffects
+from dritr_models.estimators.shift import Comparison
+from dritr_models.formulations.editing import Reach
+from dritr_models.nuisance.correction import Correction, Evidence, Prior, fit_correction
+from dritr_models.nuisance.density_ratio import sparse_log_odds
+from dritr_models.nuisance.smoothing import draw_smoothed, with_terms
+from dritr_models.solving.robust import Search
+
+_DRAWS = 2_000
+_FOLD_DRAWS = 1_000
+_ROWS_PER_FEATURE = 20
+_SMALLEST_ALPHA = 0.003
+_ALPHA_PER_FEATURE = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """Weighted rows that stand for the target, with their effects before any cost."""
+
+    features: Array
+    effect: Array
+    weights: Array
+
+    @property
+    def covariates(self) -> Array:
+        return self.features[:, 1:]
+
+    def corrected(self, correction: Correction | None) -> "Population":
+        if correction is None:
+            return self
+        return replace(self, effect=correction.apply(self.covariates, self.effect))
+
+    def values(self, thetas: Array, cost: float) -> Array:
+        """The mean benefit of each rule over treating no one."""
+        stakes = self.weights * (self.effect - cost) / self.weights.sum()
+        return stakes @ (self.features @ thetas.T > 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A rule near its optimum. `problem` is None for a rule of the path."""
+
+    theta: Array
+    c: float
+    alpha: float
+    problem: RobustProblem | None = None
+
+    @classmethod
+    def on(cls, path: RulePath, place: int) -> "Candidate":
+        return cls(path.thetas[place], float(path.c[place]), float(path.alpha[place]))
+
+
+@dataclass(frozen=True, eq=False)
+class TargetModel:
+    """What both samples say of the target: who is in it, and what treatment does for them."""
+
+    effects: SourceEffects
+    comparison: Comparison
+
+    @property
+    def has_outcomes(self) -> bool:
+        return self.comparison.target.effect is None
+
+    @cached_property
+    def pooled(self) -> Population:
+        """The source's rows and the target's, weighted to the target by the held-out ratio."""
+        both, ratio = self.comparison, self.comparison.ratio
+        ours, theirs = both.source_rows, both.target_rows
+        predicted = self.effects.predict(both.target.plain_features[theirs])
+        return Population(
+            np.vstack([both.source.features[ours], both.target.features[theirs]]),
+            np.append(self.effects.held_out[ours], predicted),
+            self._toward_target(ratio.pool.weights, expit(ratio.held_out)),
+        )
+
+    def reweighted(self, fold: int | None) -> Population:
+        """The pooled rows but those of `fold`, weighted by a ratio that did not see them."""
+        pool = self.comparison.ratio.pool
+        chance = self.comparison.chance_of_target(fold)
+        weights = self._toward_target(pool.weights * (pool.folds != fold), chance)
+        return replace(self.pooled, weights=weights)
+
+    def smoothed(self, rows: Population, count: int, rng: np.random.Generator) -> Population:
+        encoding = self.comparison.source.encoding
+        plain = rows.covariates[:, : encoding.plain_count]
+        drawn, parents = draw_smoothed(plain, rows.weights, count, rng)
+        features = with_terms(encoding, drawn, rows.features[parents])
+        return Population(features, self.effects.predict(drawn), np.ones(count))
+
+    def correction(self, fold: int | None) -> Correction | None:
+        """The change in effect that the target's outcomes show, without those of `fold`."""
+        if not self.has_outcomes:
+            return None
+        pool, (evidence, prior) = self.comparison.ratio.pool, self.evidence
+        return fit_correction(
+            evidence, prior, (pool.weights * (pool.folds != fold))[pool.in_target]
+        )
+
+    @cached_property
+    def evidence(self) -> tuple[Evidence, Prior]:
+        source, target = self.comparison.source, self.comparison.target
+        rows, midpoint = self.comparison.target_rows, self.effects.midpoint
+        covariates, treated = target.plain_features[rows], target.treated[rows]
+        effect = self.pooled.effect[self.comparison.ratio.pool.in_target]
+        surprise = target.benefit[rows] - (treated - 0.5) * effect
+        if midpoint is not None:
+            surprise -= midpoint.predict(covariates)
+        surprise -= np.average(surprise, weights=target.weights[rows])
+        noise = np.average(surprise**2, weights=target.weights[rows])
+        if midpoint is not None:
+            fitted = midpoint.held_out + (source.treated - 0.5) * self.effects.held_out
+            noise = np.average((source.benefit - fitted) ** 2, weights=source.weights)
+        contrast = treated - target_propensity(target)[rows]
+        prior = Prior.from_source(
+            source.plain_features, self.effects.held_out, source.weights, noise
+        )
+        return Evidence(covariates, effect, contrast, surprise), prior
+
+    def _toward_target(self, weights: Array, chance: Array) -> Array:
+        """A blend of all rows, reweighted, and of the target's own, which need no model.
+
+        The target's share grows with its size, so a wrong ratio does no lasting harm.
+        """
+        pool = self.comparison.ratio.pool
+        own, pooled = weights * pool.in_target, weights * chance
+        trust = own.sum() / (own.sum() + _ROWS_PER_FEATURE * (pool.features.shape[1] + 1))
+        return trust * own / own.sum() + (1 - trust) * pooled / pooled.sum()
+
+
+def target_propensity(target: Trial) -> Array:
+    """Known, or from a sparse regression: on a small trial, a full one gives wild weights."""
+    if target.propensity is not None:
+        return target.propensity
+    check_arms_mix(target)
+    odds = sparse_log_odds(target.plain_features, target.treated, target.weights)
+    return expit(odds).clip(0.05, 0.95)
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """Fits every candidate for one target."""
+
+    model: TargetModel
+    path: RulePath
+    cost: float
+    search: Search
+
+    def fit(self, fold: int | None) -> dict[str, Candidate]:
+        """The candidates, from all rows or from those outside `fold`."""
+        model, correction = self.model, self.model.correction(fold)
+        populations = {"reweighted": model.reweighted(fold)}
+        if self.adds_rows:
+            count = _DRAWS if fold is None else _FOLD_DRAWS
+            count = max(count, len(model.comparison.target_rows))
+            populations["smoothed"] = model.smoothed(
+                populations["reweighted"], count, self.search.rng
+            )
+        closest = list(populations.values())[-1].corrected(correction)
+        best = Candidate.on(self.path, int(closest.values(self.path.thetas, self.cost).argmax()))
+        found = {"standard": Candidate.on(self.path, self.path.standard), "robust": best}
+        for name, rows in populations.items():
+            found[name] = self._adapt(rows, best.theta)
+            if correction is not None:
+                found[f"{name}, corrected"] = self._adapt(rows.corrected(correction), best.theta)
+        return found
+
+    @property
+    def adds_rows(self) -> bool:
+        """An edit that names patients knows only the source's, so then no others are used."""
+        return self.search.engine.reach is Reach.RULE
+
+    def _adapt(self, rows: Population, start: Array) -> Candidate:
+        problem = self._problem(rows)
+        runs = [self.search.standard(problem), self.search.run(problem, start)]
+        theta = min(runs, key=lambda run: run.objective).point.theta
+        return Candidate(theta, 1.0, problem.alpha, problem)
+
+    def _problem(self, rows: Population) -> RobustProblem:
+        both, space = self.model.comparison, self.path.space
+        if self.adds_rows:
+            space = _with_patients(space, rows.features)
+            names = space.patients[-len(rows.effect) :]
+        else:
+            names = both.source.rows[both.source_rows]
+        kept = np.flatnonzero(rows.weights[: len(names)] > 1e-9 * rows.weights.max())
+        crowding = space.size / effective_size(rows.weights[kept])
+        return RobustProblem.from_effects(
+            *(space, rows.features[kept], rows.effect[kept] - self.cost, rows.weights[kept]),
+            names[kept],
+            k=self.path.problem.k,
+            alpha=float(f"{max(_ALPHA_PER_FEATURE * crowding, _SMALLEST_ALPHA):.2g}"),
+        )
+
+
+def _with_patients(space: RuleSpace, features: Array) -> RuleSpace:
+    """The space with further patients, numbered on from the source's last."""
+    names = space.patients.max() + 1 + np.arange(len(features))
+    return replace(
+        space,
+        features=np.vstack([space.features, features]),
+        patients=np.append(space.patients, names),
+    )

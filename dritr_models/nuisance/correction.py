@@ -1,0 +1,123 @@
+"""How a small trial in the target changes the effects that the source predicts.
+
+The target's outcomes, less the source's predictions, are regressed on
+
+    (a line in the covariates)  +  (arm - propensity) * (offset + rescaling + a line)
+
+with normal priors. The second bracket is the correction. The priors' sizes are unknown, so the fits
+are averaged over a grid of sizes, each weighted by its evidence. Size 0 has much of the prior
+weight: a correction that the outcomes do not call for vanishes.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy.special import softmax
+
+from dritr_models.core.arrays import Array, Index
+
+_OFFSETS = {0.0: 0.5, 0.25: 0.15, 0.5: 0.15, 1.0: 0.12, 2.0: 0.06, 6.0: 0.02}
+_SLOPES = {0.0: 0.7, 0.3: 0.2, 1.0: 0.09, 3.0: 0.01}
+"""Sizes of the correction's parts, relative to the source's effects, with their prior weights."""
+_BASELINE_SLOPES = {0.2: 0.8, 1.5: 0.2}
+_MOST_SLOPES = 20
+_RELATIVE_ERROR = 0.25
+"""Large predicted effects are taken to be wrong by this share, so their rows count for less."""
+_NOISE_ROWS = 4.0
+"""The source's residual variance counts as this many of the target's rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """The target's trial, set against the source's predictions."""
+
+    covariates: Array
+    effect: Array
+    """What the source predicts for each row."""
+    contrast: Array
+    """The arm, minus its propensity."""
+    surprise: Array
+    """The benefit, minus what the source predicts under the arm that was given."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """What the source says of the sizes to expect."""
+
+    noise: float
+    """The SD of its residuals."""
+    size: float
+    """The typical size of its effects."""
+    columns: Index
+    """The covariates that get slopes."""
+
+    @classmethod
+    def from_source(
+        cls, covariates: Array, effect: Array, weights: Array, variance: float
+    ) -> "Prior":
+        size = math.sqrt(np.average(effect**2, weights=weights))
+        noise = max(math.sqrt(variance), 1e-3 * size) or 1.0
+        relevance = np.abs((weights * effect) @ covariates)
+        columns = np.sort(np.argsort(-relevance, kind="stable")[:_MOST_SLOPES])
+        return cls(noise, max(size, noise / 4), columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """The posterior mean of the change in effect."""
+
+    columns: Index
+    center: Array
+    coefficients: Array
+    """The offset, the rescaling and the slopes."""
+    chance: float
+    """The posterior probability that the effect changed by more than a rescaling."""
+
+    def apply(self, covariates: Array, effect: Array) -> Array:
+        """The corrected effects of rows whose source effects are `effect`."""
+        return (
+            effect + _terms(covariates[:, self.columns] - self.center, effect) @ self.coefficients
+        )
+
+
+def fit_correction(evidence: Evidence, prior: Prior, weights: Array) -> Correction:
+    """Fit to the rows of `evidence`. Those with a weight of 0 are left out."""
+    covariates = evidence.covariates[:, prior.columns]
+    center = weights @ covariates / weights.sum()
+    terms = _terms(covariates - center, evidence.effect)
+    design = np.hstack([evidence.contrast[:, None] * terms, terms])
+    doubt = _RELATIVE_ERROR * evidence.contrast * evidence.effect
+    precision = weights / (prior.noise**2 + doubt**2)
+    variances, log_prior, unchanged = _grid(prior)
+    # Scaled by the prior's SDs, a part of size 0 needs no special case.
+    scales = np.sqrt(variances)
+    gram = (design.T * precision) @ design * scales[:, :, None] * scales[:, None, :]
+    gram += np.eye(design.shape[1])
+    moment = scales * ((precision * evidence.surprise) @ design)
+    means = np.linalg.solve(gram, moment[:, :, None])[:, :, 0]
+    unexplained = precision @ evidence.surprise**2 - (means * moment).sum(axis=1)
+    # The noise level is integrated out, so a noisier target is not mistaken for a changed one.
+    log_evidence = -(weights.sum() + _NOISE_ROWS) / 2 * np.log(unexplained.clip(0) + _NOISE_ROWS)
+    posterior = softmax(log_prior + log_evidence - np.linalg.slogdet(gram)[1] / 2)
+    coefficients = (posterior @ (scales * means))[: terms.shape[1]]
+    return Correction(prior.columns, center, coefficients, float(posterior[~unchanged].sum()))
+
+
+def _terms(centred: Array, effect: Array) -> Array:
+    return np.column_stack([np.ones(len(effect)), effect, centred])
+
+
+def _grid(prior: Prior) -> tuple[Array, Array, Array]:
+    """Each model's prior variances and log weight, and whether it leaves the effect unchanged."""
+    count, variances, weights, unchanged = len(prior.columns), [], [], []
+    for offset, slope, baseline in product(_OFFSETS, _SLOPES, _BASELINE_SLOPES):
+        effect = [(offset * prior.size) ** 2, _RELATIVE_ERROR**2]
+        effect += [(slope * prior.size) ** 2 / count] * count
+        level = [(10 * prior.noise) ** 2, (_RELATIVE_ERROR / 5) ** 2]
+        level += [(baseline * prior.noise) ** 2 / count] * count
+        variances.append(effect + level)
+        weights.append(_OFFSETS[offset] * _SLOPES[slope] * _BASELINE_SLOPES[baseline])
+        unchanged.append(offset == slope == 0)
+    return np.array(variances), np.log(weights), np.array(unchanged)

@@ -1,0 +1,125 @@
+"""The density ratio of a target sample to a trial, from a classifier that tells them apart.
+
+The classifier is a logistic regression on each feature and its square, which is exact for normal
+covariates that change in mean or spread. A term stays only if the samples clearly differ in it, so
+without evidence of a shift the ratio is exactly 1.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logit
+
+from dritr_models.core.arrays import Array, Index, Mask, effective_size
+
+_MOST_TERMS = 40
+_LINE_DOUBT, _SQUARE_DOUBT = 0.5, 1.0
+"""Degrees of freedom that a term must earn to stay: a z-score of about 1.9 and 2.4."""
+_LARGEST_VARIANCE = 25.0
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """The trial's rows, then the target's."""
+
+    features: Array
+    """The standardised covariates."""
+    in_target: Mask
+    weights: Array
+    """Sampling weights that sum, in each sample, to its effective size."""
+    folds: Index
+
+    @classmethod
+    def of(cls, source: tuple[Array, Array, Index], target: tuple[Array, Array, Index]) -> "Pool":
+        """The pool of two samples, each given as features, weights and folds."""
+        features, weights, folds = zip(source, target, strict=True)
+        return cls(
+            np.vstack(features),
+            np.repeat([False, True], [len(w) for w in weights]),
+            np.concatenate([w * effective_size(w) / w.sum() for w in weights]),
+            np.concatenate(folds),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class DensityRatio:
+    """Each pooled row's log odds of being the target's: the log ratio, plus a constant."""
+
+    pool: Pool
+    whole: Array
+    """From all rows."""
+    by_fold: dict[int, Array]
+    """From all rows but one fold's."""
+    held_out: Array
+    """From the fit that left the row out, then scaled to what held-out rows bear out."""
+
+
+def fit_density_ratio(pool: Pool) -> DensityRatio:
+    curved = is_continuous(pool.features)
+    squares = (pool.features[:, curved].clip(-5, 5) ** 2 - 1) / 2
+    terms = np.hstack([pool.features, squares])
+    doubt = np.repeat([_LINE_DOUBT, _SQUARE_DOUBT], [len(curved), curved.sum()])
+    event, by_fold, raw = 1.0 * pool.in_target, {}, np.empty(len(terms))
+    for fold in np.unique(pool.folds).tolist():
+        held = pool.folds == fold
+        weights = pool.weights * ~held
+        by_fold[fold] = sparse_log_odds(terms, event, weights, doubt)
+        raw[held] = by_fold[fold][held] - logit(weights @ event / weights.sum())
+    # A shift that was only noise predicts held-out rows no better than chance, or worse.
+    agrees = np.cov(raw, event, aweights=pool.weights)[0, 1] > 1e-12
+    checked = raw[:, None] / raw.std() if agrees else np.zeros((len(raw), 1))
+    whole = sparse_log_odds(terms, event, pool.weights, doubt)
+    return DensityRatio(pool, whole, by_fold, sparse_log_odds(checked, event, pool.weights))
+
+
+def is_continuous(features: Array) -> Mask:
+    """Which columns have more than two values."""
+    return ((features > features.min(axis=0)) & (features < features.max(axis=0))).any(axis=0)
+
+
+def sparse_log_odds(
+    terms: Array, event: Array, weights: Array, doubt: Array | float = _LINE_DOUBT
+) -> Array:
+    """Each row's fitted log odds, with a prior variance for each term by MacKay's updates.
+
+    Terms have a spread of about 1. Rows of weight 0 are predicted, but not learned from.
+    """
+    share = float(weights @ event / weights.sum())
+    terms = terms - weights @ terms / weights.sum()
+    strength = ((weights * (event - share)) @ terms) ** 2 / (weights @ terms**2 + 1e-9)
+    kept = np.sort(np.argsort(-strength)[:_MOST_TERMS])
+    design = np.column_stack([np.ones(len(event)), terms[:, kept]])
+    doubt = np.broadcast_to(doubt, len(strength))[kept]
+    theta, variance = np.append(logit(share), np.zeros(len(kept))), np.ones(len(kept))
+    for step in range(40):
+        ridge, before = np.append(1e-9, 1 / variance), theta
+        theta, covariance = _newton_step(design, event, weights, ridge, theta)
+        if step < 2:
+            continue  # the variances are judged near the optimum
+        earned = 1 - (ridge * covariance.diagonal())[1:]
+        variance = np.minimum(theta[1:] ** 2 / (earned + doubt), _LARGEST_VARIANCE)
+        live = (earned > 0.05) & (variance > 1e-12)
+        if live.all() and np.abs(theta - before).max() < 1e-3:
+            break
+        columns = np.append(True, live)
+        design, theta = design[:, columns], theta[columns]
+        variance, doubt = variance[live], doubt[live]
+    return design @ theta
+
+
+def _newton_step(
+    design: Array, event: Array, weights: Array, ridge: Array, theta: Array
+) -> tuple[Array, Array]:
+    """A step on the penalised likelihood, halved until it descends, and the inverse Hessian."""
+
+    def loss(point: Array) -> float:
+        odds = design @ point
+        return float(weights @ (np.logaddexp(0, odds) - event * odds) + ridge @ point**2 / 2)
+
+    chance = expit(design @ theta)
+    hessian = (design.T * (weights * chance * (1 - chance))) @ design + np.diag(ridge)
+    covariance = np.linalg.inv(hessian)
+    step = covariance @ ((weights * (event - chance)) @ design - ridge * theta)
+    while np.abs(design @ step).max() > 1 and loss(theta + step) > loss(theta):
+        step /= 2
+    return theta + step, covariance
