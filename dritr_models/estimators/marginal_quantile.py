@@ -2,25 +2,27 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.checks import check_choice, check_number
-from dritr_models.core.errors import InputError
+from dritr_models.core.errors import InputError, TimeLimitError
 from dritr_models.core.problems import RobustProblem, RuleSpace
 from dritr_models.core.risk import RampRisk
 from dritr_models.core.solution import Solution, Status
 from dritr_models.data.rules import Setting
 from dritr_models.data.trial import Trial
 from dritr_models.estimators.base import Learned, RuleEstimator
-from dritr_models.estimators.quantile_search import Criterion, climb
+from dritr_models.estimators.quantile_search import Criterion, climb, find_guide
 from dritr_models.formulations.convex import build_majorant
 from dritr_models.formulations.editing import Reach
 from dritr_models.formulations.exact import build_exact, check_exact
-from dritr_models.nuisance.propensity import find_propensity
+from dritr_models.nuisance.propensity import Chance, find_propensity
 from dritr_models.solving.bsum import Effort, Run
 from dritr_models.solving.engine import Engine, Point
 from dritr_models.solving.forms import EXACT_SECONDS, describe_run, solve_exact
@@ -43,28 +45,29 @@ class MarginalQuantileITR(RuleEstimator):
     ----------
     tau : the quantile, of the outcome as recorded.
     algorithm : "bsum" to search by the ramp, or "exact" to go on with the 0-1 MILP.
-    alpha : a ridge penalty on standardised slopes, which keeps the ramp smooth. By default the ramp
-        is sharpened until it maximises the estimated quantile itself.
     """
 
     tau: float = 0.5
     algorithm: str = "bsum"
-    _: KW_ONLY
-    alpha: float | None = None
+
+    @property
+    def quantile_(self) -> float:
+        """The rule's estimated quantile, net of its cost. It is in sample, and so too hopeful."""
+        rule, features = self._fitted_rule(), self.trial_.features
+        space = self.trial_.rule_space(np.arange(features.shape[1]))
+        theta = space.to_scaled(rule.intercept, np.array(rule.coefficients))
+        criterion: Criterion = vars(self)["_criterion_"]
+        return self.trial_.direction * criterion.quantile(features @ theta > 0)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_number("tau", self.tau, above=0, below=1)
         check_choice("algorithm", self.algorithm, ALGORITHMS)
-        if self.alpha is not None:
-            check_number("alpha", self.alpha, above=0)
-            if self.algorithm == "exact":
-                raise InputError("The exact rule has no penalty. Leave out alpha, or use 'bsum'.")
 
     def _prepare(self, trial: Trial, seed: int) -> "_QuantileTask":
-        chance = find_propensity(trial)
-        criterion = Criterion.of(trial, chance.values, float(self.tau), self.cost)
-        return _QuantileTask(self, trial, criterion, seed, chance.notes)
+        chance, tau = find_propensity(trial), float(self.tau)
+        criterion = Criterion.of(trial, chance.values, tau, self.cost)
+        return _QuantileTask(trial, chance, criterion, tau, self.algorithm, seed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +82,14 @@ class _Step:
 
 @dataclass(frozen=True, eq=False)
 class _QuantileTask:
-    learner: MarginalQuantileITR
     trial: Trial
+    chance: Chance
     criterion: Criterion
+    tau: float
+    algorithm: str
     seed: int
-    notes: tuple[str, ...]
+    price: float | None = None
+    """What a budget adds to the price of treating, in the units of `effect`."""
     extra_names: tuple[str, ...] = ()
 
     @property
@@ -94,16 +100,26 @@ class _QuantileTask:
     def space(self) -> RuleSpace:
         return self.trial.rule_space(self.columns)
 
+    @cached_property
+    def effect(self) -> Array:
+        """What a budget puts a price on: each row's gain toward the mean of the arms' quantiles."""
+        return self.criterion.effects(sum(self.criterion.in_arms()) / 2) / self.trial.weights
+
+    def priced(self, price: float, settings: dict[str, Setting] | None) -> "_QuantileTask":
+        return replace(self, price=price, algorithm="bsum")
+
+    def risk(self, theta: Array) -> float:
+        return -self._quantile(theta)
+
     def solve(self, engine: Engine) -> Learned:
-        step = self._search(engine, self.learner.algorithm)
-        notes = self.notes
+        step, notes = self._search(engine, self.algorithm), self.chance.notes
         if step.solution.status is Status.TIME_LIMIT:
             notes += ("The time limit ended the search. This is the best rule found by then.",)
-        attributes = {"quantile_": self.trial.direction * step.quantile}
+        attributes = {"_criterion_": self.criterion}
         return Learned(step.point, step.solution, *self._describe(), notes, attributes)
 
     def write(self, engine: Engine, **options: Any) -> tuple[Any, str, dict[str, Setting]]:
-        default = "majorant" if self.learner.algorithm == "bsum" else "exact"
+        default = "majorant" if self.algorithm == "bsum" else "exact"
         form = check_choice("form", options.get("form", default), ("majorant", "exact"))
         if form == "majorant":
             step = self._search(engine, "bsum")
@@ -113,13 +129,13 @@ class _QuantileTask:
             model = build_exact(step.problem, step.point.theta)
         else:
             step = self._search(engine.up_to(Reach.ROWS), "bsum")
-            model = build_exact(self._problem(_below(step.quantile)), self._plain(step).theta)
+            start = self._plain(step.problem, step.point)
+            model = build_exact(self._problem(_below(step.quantile)), start.theta)
         return engine.edited(model), *self._describe()
 
     def _describe(self) -> tuple[str, dict[str, Setting]]:
-        tau, alpha = float(self.learner.tau), self.learner.alpha
-        aim = f"the best {tau:g}-quantile of the outcome over all patients, not its mean"
-        return aim, {"tau": tau, "alpha": alpha and float(alpha)}
+        aim = f"the best {self.tau:g}-quantile of the outcome over all patients, not its mean"
+        return aim, {"tau": self.tau}
 
     def _search(self, engine: Engine, algorithm: str) -> _Step:
         if algorithm == "bsum":
@@ -127,25 +143,33 @@ class _QuantileTask:
         else:
             check_exact(len(self.trial), 1.0, 2.0)
             step = self._by_milp(self._by_ramp(engine.up_to(Reach.ROWS)), engine)
-        if self.trial.whole is None:
+        if self.trial.whole is None and self.price is None:
             self._refuse_flat(step.quantile)
         return step
 
     def _by_ramp(self, engine: Engine) -> _Step:
         search = Search(engine, np.random.default_rng(self.seed))
-        runs = list(self._smooth_runs(search))
-        if self.learner.alpha is None and len(self.trial) <= _MOST_ROWS_TO_CLIMB:
-            runs.append(self._sharp_run(runs, search))
-        run = search.finish(max(reversed(runs), key=self._reached), Effort(tolerance=1e-7))
+        run = search.finish(self._best_run(search), Effort(tolerance=1e-7))
         solution = describe_run(run, engine)
         if engine.clock.has_used():
             solution = replace(solution, status=Status.TIME_LIMIT)
         return _Step(run.risk.problem, run.point, solution, self._reached(run))
 
+    def _best_run(self, search: Search) -> Run:
+        if self.price is not None:
+            return search.standard(self._standard(self.effect - self.price, _ALPHAS[1]))
+        runs = list(self._smooth_runs(search))
+        # A steep ramp would let the whole rule shrink, and so slip out of a user's penalty.
+        is_penalised = any(abs(_users_penalty(run.risk.problem, run.point)) > 1e-9 for run in runs)
+        has_time = not search.engine.clock.has_used()
+        if len(self.trial) <= _MOST_ROWS_TO_CLIMB and has_time and not is_penalised:
+            runs.append(self._sharp_run(runs, search))
+        return max(reversed(runs), key=self._reached)
+
     def _smooth_runs(self, search: Search) -> Iterator[Run]:
         """The best run for each penalty, as the threshold follows the quantile upward."""
-        quantile, run = max(map(self.criterion.quantile, (False, True))), None
-        for alpha in _ALPHAS if self.learner.alpha is None else [self.learner.alpha]:
+        quantile, run = max(self.criterion.in_arms()), None
+        for alpha in _ALPHAS:
             best = None
             # With tied outcomes, reaching a quantile and passing it are different problems.
             for threshold in [_below] + [float] * _MOST_STEPS:
@@ -163,7 +187,9 @@ class _QuantileTask:
     def _sharp_run(self, runs: list[Run], search: Search) -> Run:
         """BSUM on a very steep ramp, from the best rule that a direct search finds."""
         features, starts = self.trial.features, np.array([run.point.theta for run in runs])
-        theta = climb(self.criterion, features, starts, search.rng, search.engine.clock.has_used)
+        guide = find_guide(self.criterion, self.trial, self.chance.values, self.seed)
+        must_stop = search.engine.clock.has_used
+        theta = climb(self.criterion, features, guide, starts, search.rng, must_stop)
         scores = features @ theta
         theta = theta / (math.sqrt(np.mean(scores**2)) or 1.0)
         theta[0] *= _SHARPNESS
@@ -178,21 +204,24 @@ class _QuantileTask:
         def solve_at(threshold: float, point: Point) -> _Step:
             problem = self._problem(threshold)
             point, solution = solve_exact(problem, point, engine)
-            treats = self.trial.features @ point.theta > 0
-            return _Step(problem, point, solution, self.criterion.quantile(treats))
+            return _Step(problem, point, solution, self._quantile(point.theta))
 
-        best, steps = solve_at(_below(start.quantile), self._plain(start)), 1
+        best, steps = solve_at(_below(start.quantile), self._plain(start.problem, start.point)), 1
         status = Status.TIME_LIMIT
-        while not engine.clock.has_used():
-            step, steps = solve_at(best.quantile, best.point), steps + 1
-            if step.quantile <= best.quantile:
-                status = step.solution.status
-                break
-            best = step
+        with suppress(TimeLimitError):
+            while not engine.clock.has_used():
+                step, steps = solve_at(best.quantile, best.point), steps + 1
+                if step.quantile <= best.quantile:
+                    status = step.solution.status
+                    break
+                best = step
         return replace(best, solution=replace(best.solution, status=status, iterations=steps))
 
     def _problem(self, threshold: float, alpha: float = 0.0, steep: float = 1.0) -> RobustProblem:
-        """The standard ITR for one threshold. Its ramp is `steep` times as steep in the score."""
+        return self._standard(self.criterion.effects(threshold) / self.trial.weights, alpha, steep)
+
+    def _standard(self, effects: Array, alpha: float, steep: float = 1.0) -> RobustProblem:
+        """The standard ITR for `effects`. Its ramp is `steep` times as steep in the score."""
         trial, space, features = self.trial, self.space, self.trial.features
         if steep != 1:  # the slopes keep their size, and with it their meaning for edits
             stretch = np.where(self.columns > 0, steep, 1.0)
@@ -203,31 +232,33 @@ class _QuantileTask:
                 features=space.features * stretch,
                 unit=1 / steep,
             )
-        effects = self.criterion.effects(threshold) / trial.weights
         return RobustProblem.from_effects(
             space, features, effects, trial.weights, trial.rows, alpha=alpha
         )
 
-    def _reached(self, run: Run) -> float:
-        theta = self.space.to_scaled(*run.risk.problem.space.to_original(run.point.theta))
+    def _quantile(self, theta: Array) -> float:
         return self.criterion.quantile(self.trial.features @ theta > 0)
 
-    def _plain(self, step: _Step) -> Point:
-        """A ramp's rule as a start for the exact model, which has no ridge penalty."""
-        point, problem = step.point, step.problem
+    def _reached(self, run: Run) -> float:
+        return self._quantile(self._plain(run.risk.problem, run.point).theta)
+
+    def _plain(self, problem: RobustProblem, point: Point) -> Point:
+        """A ramp's rule, without the steepness and the ridge penalty of its problem."""
         theta = self.space.to_scaled(*problem.space.to_original(point.theta))
-        users_penalty = point.penalty - problem.penalty.value(point.theta)
-        return replace(point, theta=theta, penalty=users_penalty)
+        return replace(point, theta=theta, penalty=_users_penalty(problem, point))
 
     def _refuse_flat(self, quantile: float) -> None:
-        tied: Array = self.criterion.benefit == quantile
-        in_arms = map(self.criterion.quantile, (False, True))
-        if tied.sum() > max(0.05 * len(tied), 2) and all(q == quantile for q in in_arms):
+        tied = self.criterion.benefit == quantile
+        if tied.sum() > max(0.05 * len(tied), 2) and set(self.criterion.in_arms()) == {quantile}:
             raise InputError(
-                f"The {self.learner.tau:g}-quantile is flat: {tied.mean():.0%} of the outcomes "
+                f"The {self.tau:g}-quantile is flat: {tied.mean():.0%} of the outcomes "
                 f"equal {self.trial.direction * quantile + 0.0:g}, so it is the same in both arms, "
                 "and no rule was found to improve it. Use another tau, or a method for the mean."
             )
+
+
+def _users_penalty(problem: RobustProblem, point: Point) -> float:
+    return point.penalty - problem.penalty.value(point.theta)
 
 
 def _below(quantile: float) -> float:

@@ -6,13 +6,22 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.special import expit
 
-from dritr_models.core.arrays import Array, Mask
+from dritr_models.core.arrays import Array, Index, Mask
+from dritr_models.core.design import Design
+from dritr_models.data.folds import assign_folds
 from dritr_models.data.trial import Trial
+from dritr_models.nuisance.effects import FOLDS
+from dritr_models.nuisance.learners import DefaultLearner
 
 _CHAINS, _TRIES, _ROUNDS = 16, 12, 90
 _STEPS = (0.01, 0.7)
 """The range of a step's length, for a rule whose scores have a root mean square of 1."""
+_PULL = 0.7
+"""What a rule at right angles to the guide must gain, in standard errors, to be preferred."""
+_BLUR = 0.08
+"""The width, in ranks from 0 to 1, over which the guide's outcome rises from 0 to 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +33,7 @@ class Criterion:
     treated: Mask
     weights: Array
     level: float
-    order: Array
+    order: Index
 
     @classmethod
     def of(cls, trial: Trial, propensity: Array, tau: float, cost: float) -> Self:
@@ -41,6 +50,9 @@ class Criterion:
         place = weight.searchsorted(self.level * weight[-1] * (1 - 1e-12))
         return float(self.benefit[self.order[place]])
 
+    def in_arms(self) -> tuple[float, float]:
+        return self.quantile(False), self.quantile(True)
+
     def effects(self, threshold: float) -> Array:
         """Each row's gain from the second arm, toward a quantile above `threshold`.
 
@@ -51,31 +63,57 @@ class Criterion:
         return np.where(self.treated, surplus, -surplus)
 
 
+def find_guide(criterion: Criterion, trial: Trial, propensity: Array, seed: int) -> Array:
+    """A steady first rule: the regression of the effect on passing the quantile.
+
+    The criterion compares raw outcomes, so it has many peaks of nearly one height. This rule uses
+    a baseline model, and tells which of them is least likely to be noise.
+    """
+    features, centred = trial.features, trial.treated - propensity
+    learner = DefaultLearner(trial.plain_features, assign_folds(trial, FOLDS, seed), seed)
+    gram = Design.dense(features).gram(trial.weights * centred**2) + np.eye(features.shape[1])
+    ordered = criterion.benefit[criterion.order]
+    shares = np.append(0.0, np.cumsum(trial.weights[criterion.order])) / len(trial)
+    ranks = shares[ordered.searchsorted(criterion.benefit, "left")] / 2
+    ranks += shares[ordered.searchsorted(criterion.benefit, "right")] / 2
+    quantile = max(criterion.in_arms())
+    for _ in range(2):
+        passes = expit((ranks - shares[ordered.searchsorted(quantile)]) / _BLUR)
+        surprise = passes - learner.cross_fit(passes, trial.weights).held_out
+        guide = np.linalg.solve(gram, (trial.weights * centred * surprise) @ features)
+        quantile = max(quantile, criterion.quantile(features @ guide > 0))
+    return guide
+
+
 def climb(
     criterion: Criterion,
     features: Array,
+    guide: Array,
     starts: Array,
     rng: np.random.Generator,
     must_stop: Callable[[], bool],
 ) -> Array:
-    """The rule with the highest quantile that random steps from the rows of `starts` reach.
+    """The rule with the highest quantile that random steps from `guide` and `starts` reach.
 
     A smooth loss cannot see single rows change sides. Here a few chains each try several steps at
     once, and keep the one that does most toward passing the best quantile so far.
     """
     whitened, to_theta, from_theta = _whiten(features)
-    chains = _unit(starts @ from_theta)[np.arange(_CHAINS) % len(starts)]
+    starts = np.vstack([np.tile(guide, (_CHAINS - len(starts), 1)), starts])
+    chains, everyone = _unit(starts @ from_theta), np.arange(_CHAINS)
     quantiles = [criterion.quantile(features @ start > 0) for start in starts]
     best, quantile = starts[np.argmax(quantiles)], max(quantiles)
     effects = criterion.effects(quantile).astype(np.float32)
-    everyone, width = np.arange(_CHAINS), chains.shape[1]
+    pull, width = _PULL * np.linalg.norm(effects) * chains[0], chains.shape[1]
     for round_ in range(_ROUNDS):
         lengths = np.exp(rng.uniform(*np.log(_STEPS), (_CHAINS, _TRIES, 1)))
         lengths[:, -1] = 0.0  # staying is the last choice, so that a chain drifts over a plateau
         steps = lengths / math.sqrt(width) * rng.normal(size=(_CHAINS, _TRIES, width))
         tries = _unit(chains[:, None] + steps)
         scores = tries.reshape(-1, width).astype(np.float32) @ whitened
-        gains = (np.greater(scores, 0, out=scores) @ effects).reshape(_CHAINS, _TRIES)
+        gains = (np.greater(scores, 0, out=scores) @ effects).reshape(
+            _CHAINS, _TRIES
+        ) + tries @ pull
         chains, gains = tries[everyone, gains.argmax(axis=1)], gains.max(axis=1)
         leader = to_theta @ chains[gains.argmax()]
         if (reached := criterion.quantile(features @ leader > 0)) > quantile:
