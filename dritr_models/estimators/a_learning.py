@@ -2,197 +2,143 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
-from dritr_models.core.arrays import Array, Index, sample_rows, weighted_quantile
-from dritr_models.core.checks import check_choice, check_number
-from dritr_models.core.design import Design, redundant_columns
-from dritr_models.core.errors import InputError
-from dritr_models.core.losses import Loss
-from dritr_models.core.problems import ConvexProblem, Penalty, RuleSpace
-from dritr_models.data.rules import Setting
+from dritr_models.core.checks import check_choice, check_count, check_number
+from dritr_models.core.solution import Status
+from dritr_models.data.rules import Rule
 from dritr_models.data.trial import Trial
-from dritr_models.estimators.base import Learned, RuleEstimator
-from dritr_models.nuisance.propensity import find_propensity
-from dritr_models.solving.convex import solve_convex, tune_huber
-from dritr_models.solving.engine import Engine
-from dritr_models.solving.folding import Pieces
-from dritr_models.solving.forms import describe_convex
-from dritr_models.solving.newton import Descent
-
-LOSSES = ("huber", "pinball", "epsilon", "squared")
-_TYPICAL = (
-    "a better typical outcome: extreme outcomes count for less, so a rare large harm or benefit "
-    "of one arm can be missed"
+from dritr_models.estimators.a_learning_task import ALearningTask, Optimum, Options
+from dritr_models.estimators.base import RuleEstimator
+from dritr_models.inference.coefficients import (
+    CoefficientSummary,
+    bootstrap_summary,
+    coefficients_of,
+    estimates_only,
+    sandwich_summary,
 )
+from dritr_models.solving.engine import Engine
+
+LOSSES = ("auto", "huber", "pinball", "epsilon", "squared")
+BASELINES = ("linear", "flexible")
 
 
 @dataclass(repr=False, eq=False)
 class RobustALearner(RuleEstimator):
     """Minimise the mean of ``loss(y - baseline(x) - (treated - propensity) * contrast(x))``.
 
-    The rule treats where the contrast is positive.
+    The rule treats where the contrast is positive. See docs/a-learning.md.
 
     Parameters
     ----------
-    loss : "huber", "pinball", "epsilon" or "squared"
+    loss : "auto", "huber", "pinball", "epsilon" or "squared". "auto" keeps squared loss unless
+        Huber's is more precise and agrees with it; `loss_` and `loss_reason_` then say which.
     tau : the pinball loss's quantile, of the outcome as recorded.
     delta : Huber's threshold, in outcome units; "auto" follows R's ``MASS::rlm``.
     epsilon : the ε-insensitive loss's dead zone; "auto" is a tenth of the outcome's robust SD.
     contrast : the covariates that the rule may use; all by default.
+    baseline : "linear", or "flexible" for a cross-fitted curve, with noisy rows counting for less.
     baseline_columns : the covariates of the baseline; all by default.
     """
 
-    loss: str = "huber"
+    loss: str = "auto"
     tau: float = 0.5
     delta: float | str = "auto"
     epsilon: float | str = "auto"
     contrast: Sequence[str | int] | None = None
+    baseline: str = "linear"
     _: KW_ONLY
     baseline_columns: Sequence[str | int] | None = None
+
+    def fit_trial(self, trial: Trial, engine: Engine | None = None) -> Self:
+        super().fit_trial(trial, engine)
+        self._parameters_ = self.get_params(deep=False)  # `set_params` must not change a summary
+        return self
+
+    def summary(
+        self,
+        method: str = "sandwich",
+        *,
+        level: float = 0.95,
+        resamples: int = 500,
+        n_jobs: int | None = None,
+    ) -> CoefficientSummary:
+        """The coefficients, with standard errors, intervals and p-values.
+
+        `method` is "sandwich" or "bootstrap". The bootstrap refits `resamples` times on `n_jobs`
+        processes, with a result that does not depend on their number.
+        """
+        rule = self._fitted_rule()
+        check_choice("method", method, ("sandwich", "bootstrap"))
+        level = check_number("level", level, above=0, below=1)
+        resamples = check_count("resamples", resamples, at_least=20)
+        optimum: Optimum = vars(self)["_optimum_"]
+        unlimited = self._unlimited(optimum)
+        if method == "bootstrap":
+            return bootstrap_summary(
+                rule,
+                self.trial_,
+                partial(_refit, self._parameters_ | {"loss": rule.settings["loss"]}),
+                level=level,
+                resamples=resamples,
+                seed=optimum.options.seed,
+                n_jobs=n_jobs,
+                constrained=unlimited is None,
+            )
+        if self.solution_.status is Status.TIME_LIMIT:
+            return estimates_only(rule, level, "time ran out before the optimum was proven")
+        if unlimited is None:
+            return estimates_only(rule, level, "edits or a budget moved the rule off the contrast")
+        regression = ALearningTask.prepare(self.trial_, optimum.options).regression
+        summary = sandwich_summary(rule, regression, unlimited.loss, unlimited.theta, level)
+        if unlimited is optimum:
+            return summary
+        note = (
+            "The edits or budget did not change this rule. The intervals take no account of them."
+        )
+        return replace(summary, notes=(*summary.notes, note))
+
+    def _unlimited(self, optimum: Optimum) -> Optimum | None:
+        """The optimum with no edits and no budget, or None if they changed the rule."""
+        if not self.rule_.edits and self._parameters_["budget"] is None:
+            return optimum
+        task = ALearningTask.prepare(self.trial_, optimum.options)
+        learned, space = task.solve(Engine()), task.space
+        fitted = coefficients_of(self.rule_)
+        moved = space.to_scaled(fitted[0], fitted[1:]) - learned.point.theta[: space.size]
+        return learned.attributes["_optimum_"] if np.abs(moved).max() < 1e-4 else None
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_choice("loss", self.loss, LOSSES)
+        check_choice("baseline", self.baseline, BASELINES)
         check_number("tau", self.tau, above=0, below=1)
-        if self.delta not in ("auto", None):
+        if _is_given(self.delta):
             check_number("delta", self.delta, above=0)
-        if self.epsilon not in ("auto", None):
+        if _is_given(self.epsilon):
             check_number("epsilon", self.epsilon, at_least=0)
 
-    def _prepare(self, trial: Trial, seed: int) -> "_Regression":
-        columns = trial.encoding.select(self.contrast, "Contrast column", terms=True)
-        baseline = trial.encoding.select(self.baseline_columns, "Baseline column", terms=False)
-        chance = find_propensity(trial)
-        centred = trial.treated - chance.values
-        design = Design.of((trial.columns(columns), centred), (trial.columns(baseline), None))
-        if design.width >= len(trial) and trial.whole is None:
-            raise InputError(
-                f"The contrast and baseline have {design.width} coefficients, but there are only "
-                f"{len(trial)} usable rows. Choose fewer covariates."
-            )
-        benefit = trial.benefit - self.cost * centred if self.cost else trial.benefit
-        sample = sample_rows(len(trial), 2000)
-        center, unit = _location_and_scale(benefit[sample], None)
-        # A lasso weight, however small, holds a column at zero that adds nothing to the fit.
-        lasso, idle = np.zeros(design.width), _idle_columns(design, len(columns))
-        lasso[idle] = 1e-3
-        names = ("intercept", *trial.encoding.names)
-        problem = ConvexProblem(
-            space=trial.rule_space(columns, unit),
-            design=design,
-            target=(benefit - center) / unit,
-            weights=trial.weights / len(trial),
-            loss=Loss.squared(),
-            penalty=Penalty(np.zeros(design.width), lasso),
-            rows=trial.rows,
-            extra_names=tuple(f"baseline {names[j]}" for j in baseline),
+    def _prepare(self, trial: Trial, seed: int) -> ALearningTask:
+        options = Options(
+            loss=self.loss,
+            tau=float(self.tau),
+            delta=float(self.delta) if _is_given(self.delta) else None,
+            epsilon=float(self.epsilon) if _is_given(self.epsilon) else None,
+            contrast=self.contrast,
+            baseline=self.baseline,
+            baseline_columns=self.baseline_columns,
+            cost=float(self.cost),
+            seed=seed,
         )
-        notes = chance.notes
-        if unknown := [names[columns[j]] for j in idle if j < len(columns)]:
-            notes += (f"One arm has too few rows to estimate, so left at 0: {', '.join(unknown)}.",)
-        return _Regression(self, trial, columns, problem, notes)
+        return ALearningTask.prepare(trial, options)
 
 
-@dataclass(frozen=True, eq=False)
-class _Choice:
-    """A loss with its tuning done."""
-
-    problem: ConvexProblem
-    aim: str
-    settings: dict[str, Setting]
-    start: Descent[Pieces] | None = None
-    notes: tuple[str, ...] = ()
+def _is_given(setting: object) -> bool:
+    return setting is not None and not (isinstance(setting, str) and setting == "auto")
 
 
-@dataclass(frozen=True, eq=False)
-class _Regression:
-    learner: RobustALearner
-    trial: Trial
-    columns: Index
-    problem: ConvexProblem
-    notes: tuple[str, ...]
-
-    @property
-    def space(self) -> RuleSpace:
-        return self.problem.space
-
-    @property
-    def extra_names(self) -> tuple[str, ...]:
-        return self.problem.extra_names
-
-    def solve(self, engine: Engine) -> Learned:
-        choice = self._choose(self.learner.loss, engine)
-        fit = solve_convex(choice.problem, engine, choice.start)
-        if choice.problem.loss.is_sharp and self.trial.whole is None:
-            self._refuse_flat(fit.point.theta)
-        solution = describe_convex(fit, engine, choice.problem.unit, len(self.trial))
-        return Learned(fit.point, solution, choice.aim, choice.settings, self.notes + choice.notes)
-
-    def write(self, engine: Engine, **options: Any) -> tuple[Any, str, dict[str, Setting]]:
-        check_choice("form", options.get("form", "convex"), ["convex"])
-        choice = self._choose(self.learner.loss, engine)
-        return engine.write_whole(choice.problem), choice.aim, choice.settings
-
-    def _choose(self, name: str, engine: Engine) -> _Choice:
-        learner, trial, unit = self.learner, self.trial, self.space.unit
-        if name == "squared":
-            return _Choice(self._with(Loss.squared()), "the best mean outcome", {"loss": name})
-        if name == "pinball":
-            tau = float(learner.tau)
-            loss = Loss.pinball(tau if trial.higher_is_better else 1 - tau)
-            aim = f"the best {tau:g}-quantile of the outcome among similar patients, not its mean"
-            return _Choice(self._with(loss), aim, {"loss": name, "tau": tau})
-        if name == "epsilon":
-            epsilon = _number(learner.epsilon)
-            if epsilon is None:
-                epsilon = _location_and_scale(trial.outcome, trial.weights)[1] / 10
-            loss = Loss.epsilon_insensitive(epsilon / unit)
-            return _Choice(self._with(loss), _TYPICAL, {"loss": name, "epsilon": epsilon})
-        delta, start = _number(learner.delta), None
-        if delta is None:
-            tuned = tune_huber(self._with(Loss.huber(1.0)), engine)
-            if tuned is None:
-                note = (
-                    "Huber's δ fell to 0, as half of the outcomes fit exactly: used squared loss."
-                )
-                return replace(self._choose("squared", engine), notes=(note,))
-            delta, start = unit * tuned[0], tuned[1]
-        problem = self._with(start.local.loss if start else Loss.huber(delta / unit))
-        return _Choice(problem, _TYPICAL, {"loss": name, "delta": delta}, start)
-
-    def _with(self, loss: Loss) -> ConvexProblem:
-        return replace(self.problem, loss=loss, unit=self.space.unit ** (1 if loss.is_sharp else 2))
-
-    def _refuse_flat(self, theta: Array) -> None:
-        contrast = theta[: self.space.size].copy()
-        contrast[0] += self.learner.cost / self.space.unit
-        if np.abs(contrast).max() > 1e-7:
-            return
-        values, counts = np.unique(self.trial.outcome, return_counts=True)
-        if counts.max() > 0.05 * len(self.trial) and counts.max() > 1:
-            raise InputError(
-                f"The quantile contrast is flat: {counts.max() / len(self.trial):.0%} of the "
-                f"outcomes equal {values[counts.argmax()]:g}, so this quantile is the same in both "
-                "arms and gives no rule. Use loss='squared', or another tau."
-            )
-
-
-def _number(setting: float | str | None) -> float | None:
-    return None if setting in ("auto", None) else float(setting)
-
-
-def _location_and_scale(values: Array, weights: Array | None) -> tuple[float, float]:
-    """The median and a robust SD, which is positive even if most values are equal."""
-    center = weighted_quantile(values, 0.5, weights)
-    distance = np.abs(values - center)
-    scale = weighted_quantile(distance, 0.5, weights) / 0.6745
-    return center, scale or float(np.average(distance, weights=weights)) or 1.0
-
-
-def _idle_columns(design: Design, rule_width: int) -> list[int]:
-    """Columns that add nothing. The baseline has first claim, so no effect is invented."""
-    order = np.roll(np.arange(design.width), -rule_width)
-    return sorted(int(order[j]) for j in redundant_columns(design, order))
+def _refit(parameters: dict[str, Any], trial: Trial) -> Rule:
+    return RobustALearner(**parameters).fit_trial(trial).rule_

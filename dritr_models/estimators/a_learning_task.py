@@ -1,0 +1,300 @@
+"""A-learning on one trial: its regression, the tuning of its loss, and its solution."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dritr_models.core.arrays import Array, Index, sample_rows, weighted_quantile
+from dritr_models.core.checks import check_choice
+from dritr_models.core.design import Design, redundant_columns
+from dritr_models.core.errors import InputError
+from dritr_models.core.losses import Loss
+from dritr_models.core.problems import ConvexProblem, Penalty, RuleSpace
+from dritr_models.data.folds import assign_folds
+from dritr_models.data.rules import Setting
+from dritr_models.data.trial import Trial
+from dritr_models.estimators.base import Learned
+from dritr_models.estimators.loss_choice import weigh_huber
+from dritr_models.inference.sandwich import Regression
+from dritr_models.nuisance.propensity import find_propensity
+from dritr_models.nuisance.robust_baseline import FOLDS, fit_baseline
+from dritr_models.solving.convex import solve_convex, tune_huber
+from dritr_models.solving.engine import Engine
+from dritr_models.solving.folding import Pieces
+from dritr_models.solving.forms import describe_convex
+from dritr_models.solving.newton import Descent
+from dritr_models.solving.warm_start import warm_start
+
+_TYPICAL = (
+    "a better typical outcome: extreme outcomes count for less, so a rare large harm or benefit "
+    "of one arm can be missed"
+)
+_COLLAPSED = "Huber's δ fell to 0, as half of the outcomes fit exactly"
+_SAMPLE = 2_000
+_HEAVILY_TIED = 0.2
+
+
+@dataclass(frozen=True)
+class Options:
+    """The parameters of `RobustALearner` that shape its regression. None means automatic."""
+
+    loss: str
+    tau: float
+    delta: float | None
+    epsilon: float | None
+    contrast: Sequence[str | int] | None
+    baseline: str
+    baseline_columns: Sequence[str | int] | None
+    cost: float
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """What standard errors need of a fit, besides its trial."""
+
+    options: Options
+    loss: Loss
+    theta: Array
+
+
+@dataclass(frozen=True, eq=False)
+class _Choice:
+    """A loss with its tuning done."""
+
+    problem: ConvexProblem
+    aim: str
+    settings: dict[str, Setting]
+    start: Descent[Pieces] | None = None
+    notes: tuple[str, ...] = ()
+
+    def because(self, reason: str, notes: tuple[str, ...] = ()) -> "_Choice":
+        return replace(self, settings=self.settings | {"loss_reason": reason}, notes=notes)
+
+
+@dataclass(frozen=True, eq=False)
+class ALearningTask:
+    """The regression of A-learning, ready to be solved under any edits."""
+
+    options: Options
+    regression: Regression
+    linear: ConvexProblem
+    """The problem with no offset and no scale."""
+    settings: dict[str, Setting]
+    notes: tuple[str, ...]
+
+    @classmethod
+    def prepare(cls, trial: Trial, options: Options) -> "ALearningTask":
+        columns = trial.encoding.select(options.contrast, "Contrast column", terms=True)
+        baseline = trial.encoding.select(options.baseline_columns, "Baseline column", terms=False)
+        chance = find_propensity(trial)
+        centred = trial.treated - chance.values
+        linear = _linear_problem(trial, columns, baseline, centred, options.cost)
+        regression = Regression(trial, columns, linear, chance, options.cost)
+        settings: dict[str, Setting] = {}
+        if options.baseline == "flexible":
+            regression, settings = _made_flexible(regression, baseline, centred, options.seed)
+        return cls(options, regression, linear, settings, (*chance.notes, *_note_idle(linear)))
+
+    @property
+    def columns(self) -> Index:
+        return self.regression.columns
+
+    @property
+    def space(self) -> RuleSpace:
+        return self.linear.space
+
+    @property
+    def extra_names(self) -> tuple[str, ...]:
+        return self.linear.extra_names
+
+    def solve(self, engine: Engine) -> Learned:
+        choice, trial = self._choose(engine), self.regression.trial
+        fit = solve_convex(choice.problem, engine, choice.start)
+        loss, notes = choice.problem.loss, self.notes + choice.notes
+        if loss.is_sharp and trial.whole is None:
+            notes += self._check_flat(loss, fit.point.theta, engine)
+        solution = describe_convex(fit, engine, choice.problem.unit, len(trial))
+        kept = {"_optimum_": Optimum(self.options, loss, fit.point.theta)}
+        return Learned(
+            fit.point, solution, choice.aim, choice.settings | self.settings, notes, kept
+        )
+
+    def write(self, engine: Engine, **options: Any) -> tuple[Any, str, dict[str, Setting]]:
+        check_choice("form", options.get("form", "convex"), ["convex"])
+        choice = self._choose(engine)
+        return engine.write_whole(choice.problem), choice.aim, choice.settings | self.settings
+
+    def _choose(self, engine: Engine) -> _Choice:
+        match self.options.loss:
+            case "auto":
+                return self._automatic(engine)
+            case "pinball":
+                return self._pinball()
+            case "epsilon":
+                return self._epsilon()
+            case "huber":
+                note = f"{_COLLAPSED}: used squared loss."
+                return self._huber(engine) or replace(self._squared(), notes=(note,))
+        return self._squared()
+
+    def _automatic(self, engine: Engine) -> _Choice:
+        """The loss is a matter of the errors, so edits have no say in it."""
+        share, value = _commonest(self.regression.trial)
+        if share >= _HEAVILY_TIED:
+            return self._squared().because(
+                f"{share:.0%} of the outcomes equal {value:g}, so the rest are no outliers"
+            )
+        unedited = engine.with_edits((), self.space)
+        huber = self._huber(unedited)
+        if huber is None:
+            return self._squared().because(_COLLAPSED)
+        start = huber.start or warm_start(huber.problem, unedited)
+        verdict = weigh_huber(self.regression, huber.problem.loss, start.point.theta)
+        if not verdict.robust:
+            return self._squared().because(verdict.reason, verdict.notes)
+        aim = "a better typical outcome, which in these data agrees with the mean"
+        chosen = replace(huber, aim=aim, start=None if engine.edits else start)
+        return chosen.because(verdict.reason, verdict.notes)
+
+    def _squared(self) -> _Choice:
+        return _Choice(self._with(Loss.squared()), "the best mean outcome", {"loss": "squared"})
+
+    def _pinball(self) -> _Choice:
+        tau = self.options.tau
+        loss = Loss.pinball(tau if self.regression.trial.higher_is_better else 1 - tau)
+        aim = f"the best {tau:g}-quantile of the outcome among similar patients, not its mean"
+        return _Choice(self._with(loss), aim, {"loss": "pinball", "tau": tau})
+
+    def _epsilon(self) -> _Choice:
+        epsilon, trial = self.options.epsilon, self.regression.trial
+        if epsilon is None:
+            epsilon = _location_and_scale(trial.outcome, trial.weights)[1] / 10
+        loss = Loss.epsilon_insensitive(epsilon / self.space.unit)
+        return _Choice(self._with(loss), _TYPICAL, {"loss": "epsilon", "epsilon": epsilon})
+
+    def _huber(self, engine: Engine) -> _Choice | None:
+        """None if δ collapses."""
+        delta, unit, start = self.options.delta, self.space.unit, None
+        if delta is None:
+            tuned = tune_huber(self._with(Loss.huber(1.0)), engine)
+            if tuned is None:
+                return None
+            delta, start = unit * tuned[0], tuned[1]
+        problem = self._with(start.local.loss if start else Loss.huber(delta / unit))
+        return _Choice(problem, _TYPICAL, {"loss": "huber", "delta": delta}, start)
+
+    def _with(self, loss: Loss) -> ConvexProblem:
+        unit = self.space.unit ** (1 if loss.is_sharp else 2)
+        return replace(self.regression.problem, loss=loss, unit=unit)
+
+    def _check_flat(self, loss: Loss, theta: Array, engine: Engine) -> tuple[str, ...]:
+        """Refuse a contrast that ties hold at 0 for everyone, and note one that is 0 for many."""
+        trial = self.regression.trial
+        share, value = _commonest(trial)
+        if share < 0.05:
+            return ()
+        if engine.edits or self.regression.problem is not self.linear:
+            # An offset or an edit would disguise the flat contrast as a small one.
+            plain = Engine(clock=engine.clock)
+            theta = solve_convex(replace(self.linear, loss=loss), plain).point.theta
+        rows = trial.features[sample_rows(len(trial), _SAMPLE)][:, self.columns]
+        contrast = rows @ theta[: self.space.size] + self.options.cost / self.space.unit
+        flat = float(np.mean(np.abs(contrast) < 1e-6))
+        cause = f"{share:.0%} of the outcomes equal {value:g}, so this quantile is the same in both"
+        remedy = "Use loss='squared', or another tau."
+        if flat >= 0.95:
+            raise InputError(
+                f"The quantile contrast is flat: {cause} arms and gives no rule. {remedy}"
+            )
+        note = f"The quantile contrast is flat for {flat:.0%} of patients: {cause} arms. {remedy}"
+        return (note,) if flat >= 0.2 else ()
+
+
+def _linear_problem(
+    trial: Trial, columns: Index, baseline: Index, centred: Array, cost: float
+) -> ConvexProblem:
+    design = Design.of((trial.columns(columns), centred), (trial.columns(baseline), None))
+    if design.width >= len(trial) and trial.whole is None:
+        raise InputError(
+            f"The contrast and baseline have {design.width} coefficients, but there are only "
+            f"{len(trial)} usable rows. Choose fewer covariates."
+        )
+    benefit = trial.benefit - cost * centred if cost else trial.benefit
+    center, unit = _location_and_scale(benefit[sample_rows(len(trial), _SAMPLE)], None)
+    # A lasso weight, however small, holds a column at zero that adds nothing to the fit.
+    lasso = np.zeros(design.width)
+    lasso[_idle_columns(design, len(columns))] = 1e-3
+    names = ("intercept", *trial.encoding.names)
+    return ConvexProblem(
+        space=trial.rule_space(columns, unit),
+        design=design,
+        target=(benefit - center) / unit,
+        weights=trial.weights / len(trial),
+        loss=Loss.squared(),
+        penalty=Penalty(np.zeros(design.width), lasso),
+        rows=trial.rows,
+        extra_names=tuple(f"baseline {names[j]}" for j in baseline),
+    )
+
+
+def _made_flexible(
+    regression: Regression, baseline: Index, centred: Array, seed: int
+) -> tuple[Regression, dict[str, Setting]]:
+    """Subtract the cross-fitted level from each row, and divide the row by its scale."""
+    trial, problem = regression.trial, regression.problem
+    contrast, plain = trial.columns(regression.columns), trial.columns(baseline)
+    fitted = fit_baseline(
+        plain[:, 1:],
+        Design(((contrast, centred),)),
+        problem.target,
+        trial.weights,
+        assign_folds(trial, FOLDS, seed),
+        seed=seed,
+        tied=_commonest(trial)[0] >= _HEAVILY_TIED,
+    )
+    if fitted.offset is not None:
+        problem = replace(problem, target=problem.target - fitted.offset)
+    if fitted.scale is not None:
+        design = Design.of((contrast, centred / fitted.scale), (plain, 1 / fitted.scale))
+        problem = replace(problem, design=design, target=problem.target / fitted.scale)
+    settings: dict[str, Setting] = {
+        "baseline": "flexible",
+        "curved_baseline": fitted.offset is not None,
+        "scaled_rows": fitted.scale is not None,
+    }
+    return replace(regression, problem=problem, scale=fitted.scale), settings
+
+
+def _commonest(trial: Trial) -> tuple[float, float]:
+    """The share of patients with the commonest outcome, if it is repeated, and that outcome."""
+    sample = sample_rows(len(trial), _SAMPLE)
+    values, codes = np.unique(trial.outcome[sample], return_inverse=True)
+    repeated = np.bincount(codes) > 2
+    shares = np.bincount(codes, trial.weights[sample]) * repeated / trial.weights[sample].sum()
+    return float(shares.max()), float(values[shares.argmax()])
+
+
+def _location_and_scale(values: Array, weights: Array | None) -> tuple[float, float]:
+    """The median and a robust SD, which is positive even if most values are equal."""
+    center = weighted_quantile(values, 0.5, weights)
+    distance = np.abs(values - center)
+    scale = weighted_quantile(distance, 0.5, weights) / 0.6745
+    if not scale and distance.any():
+        # The mean distance, but with a wild outcome counted as an ordinary one.
+        scale = float(np.median(distance[distance > 0]) * np.average(distance > 0, weights=weights))
+    return center, scale or 1.0
+
+
+def _idle_columns(design: Design, rule_width: int) -> list[int]:
+    """Columns that add nothing. The baseline has first claim, so no effect is invented."""
+    order = np.roll(np.arange(design.width), -rule_width)
+    return sorted(int(order[j]) for j in redundant_columns(design, order))
+
+
+def _note_idle(problem: ConvexProblem) -> tuple[str, ...]:
+    names = ("intercept", *problem.space.names)
+    idle = [name for name, held in zip(names, problem.penalty.lasso, strict=False) if held]
+    return (f"One arm has too few rows to estimate, so left at 0: {', '.join(idle)}.",) * bool(idle)
