@@ -1,52 +1,122 @@
 """`dritr fit`."""
 
-from dataclasses import asdict
+import warnings
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from dritr_models.cli.output import INPUT, OUTPUT, check_outputs, echo_json, json_option
-from dritr_models.cli.request import Request, fit_options, read_request
+import dritr_models
+from dritr_models.cli.output import INPUT, check_outputs, reading
+from dritr_models.cli.request import Request, fit_options, number_or_column, read_request
+from dritr_models.cli.results import Outputs, output_options, show
+from dritr_models.core.errors import DritrError, DritrWarning, InputError
+
+if TYPE_CHECKING:
+    from dritr_models.report.findings import Findings
+
+_LONG_WAIT = 20.0
+"""Seconds of refitting that call for a word on how to skip it."""
 
 
 @click.command()
 @click.argument("data", type=INPUT)
 @fit_options
-@click.option("--out", type=OUTPUT, help="Save the rule here, as JSON.")
-@json_option
-def fit(data: Path, out: Path | None, as_json: bool, **options: Any) -> None:
-    """Learn a rule from the trial in DATA."""
-    check_outputs([out], [data])
-    run_fit(read_request(data, options), out, as_json)
+@click.option("--target", type=INPUT, help="Calibrate to this sample of the patients to treat.")
+@click.option(
+    "--target-propensity",
+    metavar="P|COLUMN",
+    help="If the target is a trial: its known chance of TREATED, else estimated.",
+)
+@click.option(
+    "--candidates",
+    type=click.Choice(["adapted", "paper"]),
+    help="With --target: 'paper' keeps to DR-ITRs.  [adapted]",
+)
+@output_options
+def fit(data: Path, target: Path | None, **options: Any) -> None:
+    """Learn a rule from the trial in DATA, and judge it on held-out patients."""
+    outputs = Outputs(**{field.name: options.pop(field.name) for field in fields(Outputs)})
+    candidates, propensity = options.pop("candidates"), options.pop("target_propensity")
+    check_outputs([outputs.out, outputs.report], [data, target])
+    if target is None:
+        if candidates or propensity:
+            raise InputError("--candidates and --target-propensity need --target FILE.")
+        request = read_request(data, options)
+    else:
+        _check_calibrated_options(options)
+        request = _calibrated(read_request(data, options), candidates or "adapted")
+        request.arguments.update(_read_target(target, request, propensity))
+    show(fit_and_judge(request, outputs), outputs)
 
 
-def run_fit(request: Request, out: Path | None, as_json: bool) -> None:
-    """Fit, print the result, and save the rule."""
-    from dritr_models.report import text
+def fit_and_judge(request: Request, outputs: Outputs) -> "Findings":
+    """Fit the rule. If it cannot be judged, a note says why, and the rule is still given."""
+    from dritr_models.inference.evaluation import cross_evaluate
+    from dritr_models.report.findings import Findings
 
     estimator = request.estimator.fit(request.X, request.y, **request.arguments)
-    rule, trial, solution = estimator.rule_, estimator.trial_, estimator.solution_
-    if out:
-        rule.save(out)
-    if as_json:
-        echo_json(
-            {
-                "method": rule.method,
-                "arms": rule.arms,
-                "aim": rule.aim,
-                "intercept": rule.intercept,
-                "coef": rule.coef.to_dict(),
-                "settings": rule.settings,
-                "rows": len(trial),
-                "treated": text.recommended(rule, trial).sum(),
-                "solution": {key: x for key, x in asdict(solution).items() if key != "log"},
-                "notes": estimator.notes_,
-            }
+    if not outputs.verdict:
+        return Findings.of(estimator)
+    resamples = outputs.resamples if outputs.report else 0
+    if (wait := estimator.solution_.seconds * (5 + resamples) / outputs.jobs) > _LONG_WAIT:
+        skip = "--no-verdict skips this" + ", and --resamples 0 most of it" * bool(resamples)
+        click.echo(f"Refitting to judge the rule, for about {wait:,.0f} s. {skip}.", err=True)
+    evaluation, stability, notes = None, None, []
+    shared = {"random_state": estimator.random_state, "n_jobs": outputs.jobs}
+    try:
+        evaluation = cross_evaluate(estimator, request.X, request.y, **request.arguments, **shared)
+        stability = evaluation.stability(resamples, **shared) if resamples else None
+    except DritrError as error:
+        missing = "verdict" if evaluation is None else "stability check"
+        notes.append(
+            f"There is no {missing}, because refitting on part of the rows failed: {error}"
         )
-        return
-    click.echo(text.rule_section(rule))
-    click.echo(text.treated_section(rule, trial))
-    click.echo(text.solution_section(rule, solution))
-    if out:
-        click.echo(f"Saved the rule to {out}. Apply it with: dritr predict {out} DATA", err=True)
+        warnings.warn(notes[-1], DritrWarning, stacklevel=1)
+    return Findings.of(estimator, evaluation, stability=stability, notes=notes)
+
+
+def _check_calibrated_options(options: dict[str, Any]) -> None:
+    if options["method"] != "dr":
+        raise InputError(f"--target calibrates --method dr, not {options['method']}.")
+    for name in ("c", "algorithm"):
+        if options[name] is not None:
+            raise InputError(f"--{name} does not apply with --target, which chooses it. Drop one.")
+
+
+def _calibrated(request: Request, candidates: str) -> Request:
+    """The request with `CalibratedDRITR` in place of `DRITR`."""
+    given, estimator = request.estimator.get_params(), dritr_models.CalibratedDRITR(candidates)
+    estimator.set_params(**{name: given[name] for name in given.keys() & estimator.get_params()})
+    if not isinstance(given["alpha"], str):
+        estimator.set_params(alphas=[given["alpha"]])
+    return replace(request, estimator=estimator)
+
+
+def _read_target(path: Path, request: Request, propensity: str | None) -> dict[str, Any]:
+    """The target's arguments. Its outcome and arms are used if both columns hold values."""
+    from dritr_models.data.files import read_table
+    from dritr_models.data.tables import get_column
+    from dritr_models.inference.scoring import has_column
+
+    table = read_table(path, reading())
+
+    def filled(column: Any) -> Any:
+        if column is None or not has_column(table, column.name):
+            return None
+        found = get_column(table, column.name)
+        return found if found.dropna().astype(str).str.strip().ne("").any() else None
+
+    y, treatment = filled(request.y), filled(request.arguments["treatment"])
+    weight = filled(request.arguments.get("sample_weight"))
+    arguments = {"target": table, "target_weight": weight}
+    both = f"{request.y.name!r} and {request.arguments['treatment'].name!r}"
+    if y is None or treatment is None:
+        if propensity is not None:
+            raise InputError(f"--target-propensity needs a target with the columns {both}.")
+        click.echo(f"Calibrating to the covariates of {path}: it lacks one of {both}.", err=True)
+        return arguments
+    click.echo(f"Calibrating to {path} as a trial, with its {both}.", err=True)
+    chance = number_or_column(table, propensity)
+    return arguments | {"target_y": y, "target_treatment": treatment, "target_propensity": chance}

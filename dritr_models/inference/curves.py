@@ -27,6 +27,12 @@ class WorstPopulation:
     effective_size: float
 
 
+def radii_around(c: float) -> Array:
+    """Radii from 1 to past `c`, closer together near 1, where the curves are steepest."""
+    grid = 1 + max(1.0, 1.25 * (c - 1)) * np.linspace(0, 1, 11) ** 2
+    return np.union1d(grid.round(2), [c])
+
+
 def worst_case_curve(held: HeldOut, radii: Sequence[float], k: float) -> pd.DataFrame:
     rows = {(name, c): _worst_row(held, name, c, k) for name in QUANTITIES for c in radii}
     index = pd.MultiIndex.from_tuples(rows, names=["quantity", "c"])

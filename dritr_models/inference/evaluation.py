@@ -104,9 +104,7 @@ class Evaluation:
         """
         own_c, own_k = self.radius
         k = own_k if k is None else k
-        if c is None:  # closer together near 1, where the curves are steepest
-            grid = 1 + max(1.0, 1.25 * (own_c - 1)) * np.linspace(0, 1, 11) ** 2
-            c = np.union1d(grid.round(2), [own_c])
+        c = curves.radii_around(own_c) if c is None else c
         radii = sorted({check_radius(one, k)[0] for one in np.atleast_1d(c).tolist()})
         return curves.worst_case_curve(self.held, radii, k)
 

@@ -1,7 +1,7 @@
 """A whole fitting procedure, tuning and edits included, that can be rerun on some of its rows."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.errors import DritrWarning, InputError
+from dritr_models.data.encoding import Encoding
 from dritr_models.data.rules import Rule
 from dritr_models.data.tables import get_column
 from dritr_models.data.trial import Trial
@@ -25,6 +26,8 @@ class Procedure:
     trial: Trial
     table: Any = None
     """For a pipeline or a search, the covariates of the trial's rows as the user gave them."""
+    target: dict[str, Any] = field(default_factory=dict)
+    """For a pipeline or a search, the arguments that describe a target sample."""
 
     @classmethod
     def read(cls, estimator: Any, X: Any, y: Any, arguments: dict[str, Any]) -> Self:
@@ -33,16 +36,19 @@ class Procedure:
         trial = core.read(X, y, **arguments)
         if core is estimator:
             return cls(estimator, trial)
+        target = {name: x for name, x in arguments.items() if name.startswith("target")}
         if not isinstance(X, pd.DataFrame):
-            return cls(estimator, trial, np.asarray(X)[trial.rows])
-        named = [get_column(X, x).name for x in (y, *arguments.values()) if isinstance(x, str)]
-        return cls(estimator, trial, X.drop(columns=named).iloc[trial.rows])
+            return cls(estimator, trial, np.asarray(X)[trial.rows], target)
+        inputs = [y, *(x for name, x in arguments.items() if name not in target)]
+        named = [get_column(X, x).name for x in inputs if isinstance(x, str)]
+        return cls(estimator, trial, X.drop(columns=named).iloc[trial.rows], target)
 
     def refit(self, rows: Index) -> Array:
         """Every row's score under the rule fitted on `rows`, which may repeat."""
         part = self.trial.take(rows)
         if self.table is None:
-            return trial_scores(clone(self.estimator).fit_trial(part).rule_, self.trial)
+            rule = clone(self.estimator).fit_trial(part).rule_
+            return encoded_scores(rule, part.encoding, self.trial.features)
         table = self.table.take(np.unique(rows), axis=0)
         with sklearn.config_context(enable_metadata_routing=True), warnings.catch_warnings():
             warnings.simplefilter("ignore", DritrWarning)  # the whole trial's notes cover these
@@ -58,6 +64,7 @@ class Procedure:
             "sample_weight": part.weights if np.ptp(part.weights) else None,
             "clusters": part.clusters,
             "effect": part.effect,
+            **self.target,
         }
         if get_routing_for_object(self.estimator).consumes("fit", ["groups"]):
             given["groups"] = part.clusters
@@ -76,9 +83,8 @@ def innermost(estimator: Any) -> Any:
     )
 
 
-def trial_scores(rule: Rule, trial: Trial) -> Array:
-    """The rule's score for each row of the trial whose encoding it was fitted with."""
-    encoding = trial.encoding
+def encoded_scores(rule: Rule, encoding: Encoding, features: Array) -> Array:
+    """The rule's score for rows in the encoding that it was fitted with."""
     coef = rule.coef.reindex(list(encoding.names), fill_value=0.0).to_numpy()
     theta = np.append(rule.intercept + coef @ encoding.center, coef * encoding.spread)
-    return trial.features @ theta
+    return features @ theta

@@ -29,7 +29,7 @@ def read_fresh(rule: Rule, X: Any, y: Any, rows: dict[str, Any]) -> tuple[Trial,
     if isinstance(X, pd.DataFrame):
         for role in _COLUMN_ROLES:
             name = rule.sources.get(role)
-            if given.get(role) is None and name not in rule.columns and _has(X, name):
+            if given.get(role) is None and name not in rule.columns and has_column(X, name):
                 given[role] = name
         given = {role: get_column(X, x) if isinstance(x, str) else x for role, x in given.items()}
     if given.get("treatment") is None:
@@ -77,14 +77,14 @@ def cost_of(rule: Rule) -> float:
 def _fitted_covariates(rule: Rule, frame: pd.DataFrame) -> tuple[pd.DataFrame, tuple[str, ...]]:
     for covariate in rule.covariates:
         get_column(frame, covariate.name, "Covariate")
-    present = {name: get_column(frame, name) for name in rule.columns if _has(frame, name)}
+    present = {name: get_column(frame, name) for name in rule.columns if has_column(frame, name)}
     categories = {c.name: "category" for c in rule.covariates if c.kind == "category"}
     absent = [name for name in rule.columns if name not in present]
     note = f"These covariates of the fit are absent, and were not adjusted for: {listing(absent)}."
     return pd.DataFrame(present, frame.index).astype(categories), (note,) * bool(absent)
 
 
-def _has(frame: pd.DataFrame, name: object) -> bool:
+def has_column(frame: pd.DataFrame, name: object) -> bool:
     try:
         return isinstance(name, str) and get_column(frame, name) is not None
     except InputError:

@@ -28,9 +28,14 @@ IN_SAMPLE = Verdict(
 )
 
 
+def arm_names(arms: Arms) -> list[str]:
+    """The labels as they read in a sentence: "placebo", but "arm 0"."""
+    return [arm if isinstance(arm, str) and len(arm) > 1 else f"arm {arm}" for arm in arms]
+
+
 def policy_names(arms: Arms, random_share: float | None) -> dict[str, str]:
     """Each rival policy in words, by its row in the table."""
-    first, second = (arm if isinstance(arm, str) and len(arm) > 1 else f"arm {arm}" for arm in arms)
+    first, second = arm_names(arms)
     names = {"treat_all": f"giving everyone {second}", "treat_none": f"giving everyone {first}"}
     if random_share is not None:
         names["random"] = f"giving {second} to {100 * random_share:.3g}% at random"

@@ -1,78 +1,38 @@
-"""A fitted rule in plain text: the rule, who it treats, and how it was solved."""
+"""The findings as plain text, for the terminal."""
 
 import textwrap
 
-import numpy as np
-import pandas as pd
+from dritr_models.report import evidence_sections, rule_sections
+from dritr_models.report.blocks import Aside, Block, Formula, Headline, Plot, Section, Table
+from dritr_models.report.findings import Findings
 
-from dritr_models.core.solution import Solution
-from dritr_models.data.rules import Rule
-from dritr_models.data.trial import Trial
-
-
-def paragraph(text: str) -> str:
-    return textwrap.fill(text, 96, initial_indent="  ", subsequent_indent="  ")
-
-
-def section(title: str, body: str) -> str:
-    return f"{title}\n{'-' * len(title)}\n{body}\n"
-
-
-def table(frame: pd.DataFrame) -> str:
-    return textwrap.indent(frame.to_string(float_format="{:.4g}".format, na_rep="-"), "  ")
+_SECTIONS = (
+    evidence_sections.verdict,
+    rule_sections.the_rule,
+    rule_sections.calibration,
+    evidence_sections.values,
+    evidence_sections.worst_case,
+    evidence_sections.budget,
+    rule_sections.who_it_treats,
+    rule_sections.how_it_was_solved,
+)
 
 
-def rule_section(rule: Rule) -> str:
-    outcome = rule.sources.get("y")
-    better = f" {'Higher' if rule.higher_is_better else 'Lower'} {outcome} is better."
-    lines = [textwrap.indent(repr(rule), "  "), "", paragraph(f"It aims for {rule.aim}.{better}")]
-    lines += [paragraph(f"Edits: {'; '.join(rule.edits)}.")] * bool(rule.edits)
-    return section("The rule", "\n".join(lines))
+def render_text(findings: Findings) -> str:
+    sections = (make(findings, False) for make in _SECTIONS)
+    return "\n\n".join(_section(section) for section in sections if section.blocks)
 
 
-def recommended(rule: Rule, trial: Trial) -> np.ndarray:
-    """Whether the rule recommends the second arm for each row of the trial."""
-    encoding = trial.encoding
-    coef = rule.coef.reindex(list(encoding.names), fill_value=0.0).to_numpy()
-    theta = np.append(rule.intercept + coef @ encoding.center, coef * encoding.spread)
-    return trial.features @ theta > 0
+def _section(section: Section) -> str:
+    body = "\n\n".join(_block(block) for block in section.blocks if not isinstance(block, Plot))
+    return f"{section.title}\n{'-' * len(section.title)}\n{textwrap.indent(body, '  ')}"
 
 
-def treated_section(rule: Rule, trial: Trial) -> str:
-    treats, encoding = recommended(rule, trial), trial.encoding
-    share = np.average(treats, weights=trial.weights)
-    headline = f"{rule.arms[1]} for {treats.sum():,} of {len(trial):,} patients ({share:.0%})."
-    if treats.all() or not treats.any():
-        return section("Who it treats", paragraph(f"{headline} It gives everyone the same arm."))
-    count = encoding.plain_count
-    means = {
-        str(arm): encoding.center[:count]
-        + encoding.spread[:count] * np.average(trial.plain_features, 0, trial.weights * group)
-        for arm, group in ((rule.arms[1], treats), (rule.arms[0], ~treats))
-    }
-    frame = pd.DataFrame(means, index=list(encoding.names[:count]))
-    lead = paragraph(f"{headline} Covariate means, by recommendation:")
-    return section("Who it treats", f"{lead}\n\n{table(frame)}")
-
-
-def solution_section(rule: Rule, solution: Solution) -> str:
-    settings = ", ".join(
-        f"{name} = {value:.4g}" if isinstance(value, float) else f"{name} = {value}"
-        for name, value in rule.settings.items()
-        if value is not None and (name != "cost" or value)
-    )
-    steps = f"{solution.iterations} iteration{'s' * (solution.iterations != 1)}"
-    lines = [
-        f"{rule.method}: {settings}.",
-        f"{solution.solver} solved the {solution.form} model ({solution.model_class}): "
-        f"{solution.status}, objective {solution.objective:.6g}, {steps}, {solution.seconds:.2f} s.",
-    ]
-    if solution.explicit_rows < solution.rows:
-        lines.append(
-            f"{solution.explicit_rows:,} of {solution.rows:,} rows were written out. The others "
-            "were folded, and checked against the answer."
-        )
-    if solution.form == "exact" and solution.bound is not None:
-        lines.append(f"No rule can be below {solution.bound:.6g}, a gap of {solution.gap:.3g}.")
-    lines += [solution.message] * bool(solution.message)
-    return section("How it was solved", "\n".join(map(paragraph, lines)))
+def _block(block: Block) -> str:
+    if isinstance(block, Table):
+        cells = block.cells
+        widths = [max(len(str(name)), *map(len, cells[name])) + 2 for name in cells]
+        return cells.to_string(col_space=widths)
+    if isinstance(block, Formula):
+        return block.text
+    return textwrap.fill(block.text if isinstance(block, Aside | Headline) else str(block), 94)

@@ -1,0 +1,99 @@
+"""`dritr evaluate`."""
+
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dritr_models.cli.output import INPUT, check_outputs, file_options, json_option, reading
+from dritr_models.cli.request import number_or_column
+from dritr_models.cli.results import Outputs, report_option, show
+from dritr_models.core.errors import DritrWarning, InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from dritr_models.data.rules import Rule
+
+_OPTION_OF = {
+    "y": "outcome",
+    "treatment": "treatment",
+    "propensity": "propensity",
+    "sample_weight": "weights",
+    "clusters": "clusters",
+}
+
+
+@click.command()
+@click.argument("rule_file", metavar="RULE", type=INPUT)
+@click.argument("data", type=INPUT)
+@click.option("--outcome", metavar="COLUMN", help="The outcome.  [as at the fit]")
+@click.option("--treatment", metavar="COLUMN", help="Each patient's arm.  [as at the fit]")
+@click.option(
+    "--propensity",
+    metavar="P|COLUMN",
+    help="The known chance of the second arm; '' estimates it.  [as at the fit]",
+)
+@click.option("--weights", metavar="COLUMN", help="Weights; '' for none.  [as at the fit]")
+@click.option("--clusters", metavar="COLUMN", help="Clusters; '' for none.  [as at the fit]")
+@click.option("--tau", type=float, help="Judge this quantile of the outcome too.")
+@click.option("--seed", type=int, default=0, help="Seeds the folds of the outcome models.  [0]")
+@report_option
+@json_option
+@file_options
+def evaluate(
+    rule_file: Path, data: Path, report: Path | None, as_json: bool, **options: Any
+) -> None:
+    """Judge a saved rule on a trial in DATA that it was not fitted on."""
+    from dritr_models.data.files import read_table
+    from dritr_models.data.rules import load_rule
+    from dritr_models.inference import evaluation
+    from dritr_models.report.findings import Findings
+
+    check_outputs([report], [rule_file, data])
+    rule, table = load_rule(rule_file), read_table(data, reading())
+    inputs = {
+        role: _read_input(table, rule, role, options[key]) for role, key in _OPTION_OF.items()
+    }
+    covariates = table.drop(columns=_unwanted(table, rule, inputs))
+    result = evaluation.evaluate(
+        rule, covariates, **inputs, tau=options["tau"], random_state=options["seed"]
+    )
+    notes = []
+    if rule.solution and rule.solution.rows == len(result.held.trial):
+        notes.append(
+            f"{data} has exactly as many usable rows as the rule was fitted on. If they are the "
+            "same patients, the gains here are too high: rely on the verdict of dritr fit."
+        )
+        warnings.warn(notes[0], DritrWarning, stacklevel=1)
+    show(Findings.of(rule, result, notes=notes), Outputs(as_json, report))
+
+
+def _read_input(table: "pd.DataFrame", rule: "Rule", role: str, given: str | None) -> Any:
+    """The column or number that the user names, or else the one that the fit used."""
+    from dritr_models.data.tables import get_column
+
+    option, name = _OPTION_OF[role], rule.sources.get(role, "") if given is None else given
+    if name == "":
+        if role in ("y", "treatment"):
+            raise InputError(f"Name the {option} with --{option} COLUMN.")
+        return None
+    try:
+        read = number_or_column if role == "propensity" else get_column
+        return read(table, str(name))
+    except InputError as error:
+        raise InputError(f"{error} Name another with --{option}.") from error
+
+
+def _unwanted(table: "pd.DataFrame", rule: "Rule", inputs: dict[str, Any]) -> list[str]:
+    """The fit's columns for the inputs that were switched off, lest they be found again."""
+    from dritr_models.data.tables import find_name
+    from dritr_models.inference.scoring import has_column
+
+    names = [rule.sources.get(role) for role, values in inputs.items() if values is None]
+    return [
+        find_name(str(name), table.columns)
+        for name in names
+        if has_column(table, name) and name not in rule.columns
+    ]

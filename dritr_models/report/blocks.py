@@ -1,0 +1,90 @@
+"""The parts of an account, which the terminal and the HTML report each lay out in their own way."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from dritr_models.inference.verdict import decimals
+
+
+@dataclass(frozen=True)
+class Aside:
+    """A paragraph that explains how to read a result."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Headline:
+    """A verdict in one sentence."""
+
+    text: str
+    is_positive: bool
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Lines whose spacing matters."""
+
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Cells that are already text. The index names the rows."""
+
+    cells: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A function of `report.plots`, by name, with its arguments. The terminal leaves it out."""
+
+    name: str
+    arguments: tuple[Any, ...]
+    caption: str
+    options: dict[str, Any] | None = None
+    height: float = 3.0
+
+
+Block = str | Aside | Headline | Formula | Table | Plot
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: tuple[Block, ...]
+
+
+def section(title: str) -> Callable[[Callable[..., Iterable[Block]]], Callable[..., Section]]:
+    """Turn a generator of blocks into a function that returns their section."""
+    return lambda blocks: lambda *arguments: Section(title, tuple(blocks(*arguments)))
+
+
+def number(value: Any) -> str:
+    """Four digits, without an exponent for a large count."""
+    if not isinstance(value, float):
+        return str(value)
+    if pd.isna(value):
+        return "-"
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e15 else f"{value + 0.0:.4g}"
+
+
+def by_row(frame: pd.DataFrame) -> pd.DataFrame:
+    """Each row to one number of places, which shows its largest value to three digits."""
+    places = [
+        decimals(size / 10) if size >= 1 or size < 0.01 else 2 for size in frame.abs().max(axis=1)
+    ]
+    rows = [[f"{x:z,.{p}f}" for x in row] for p, row in zip(places, frame.to_numpy(), strict=True)]
+    return pd.DataFrame(rows, frame.index, frame.columns)
+
+
+def intervals(table: pd.DataFrame, level: float, heading: str) -> pd.DataFrame:
+    """Estimates and their intervals, to the precision that the standard errors support."""
+    errors = table["se"][table["se"] > 0]
+    places = decimals(errors.median()) if len(errors) else 2
+    shown = table[["estimate", "low", "high"]].map(lambda value: f"{value:z,.{places}f}")
+    limits = shown["low"] + " to " + shown["high"]
+    return pd.DataFrame({heading: shown["estimate"], f"{100 * level:g}% interval": limits})

@@ -1,0 +1,177 @@
+"""The sections on what the rule is worth, and how far that can be trusted."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from dritr_models.core.radii import describe_radius
+from dritr_models.inference.evaluation import Evaluation
+from dritr_models.inference.values import GAINS
+from dritr_models.inference.verdict import arm_names
+from dritr_models.report.blocks import (
+    Aside,
+    Block,
+    Headline,
+    Plot,
+    Table,
+    by_row,
+    intervals,
+    number,
+    section,
+)
+from dritr_models.report.findings import Findings
+
+_MODEST_SHIFT = 1.2
+"""The radius at which the worst case is shown for a rule that has none of its own."""
+_MOST_SHIFTED = 8
+_BUDGETS = (0.1, 0.25, 0.5, 0.75, 1.0)
+
+
+@section("Verdict")
+def verdict(findings: Findings, in_full: bool) -> Iterator[Block]:
+    if (evaluation := findings.evaluation) is None:
+        yield from ["The rule has not been judged on held-out patients."] * in_full
+        return
+    if findings.in_target is not None:
+        count = len(findings.in_target.held.trial)
+        yield from _verdicts(findings.in_target, "In the target population: ")
+        yield Aside(
+            f"Judged on {count:,} patients of the target, whose outcomes the rule never saw."
+        )
+    is_calibrated = findings.calibration is not None
+    yield from _verdicts(evaluation, "In the trial's population: " * is_calibrated)
+    held = evaluation.held
+    if held.is_cross_fitted:
+        source = (
+            f"Cross-fitted: each of {len(held.trial):,} patients was judged by a rule fitted and "
+            f"tuned without them, in {len(held.rule_scores)} folds."
+        )
+        limit = " This speaks of patients like the trial's, not of the target that the rule is for."
+        yield Aside(source + limit * is_calibrated)
+    elif not evaluation.in_sample:
+        yield Aside(
+            f"Judged on {len(held.trial):,} patients, who must not be those that the rule was "
+            "fitted on."
+        )
+
+
+def _verdicts(evaluation: Evaluation, place: str) -> Iterator[Block]:
+    for one in filter(None, (evaluation.quantile_verdict, evaluation.verdict)):
+        headline = place + one.headline[0].lower() + one.headline[1:] if place else one.headline
+        yield Headline(headline, one.gain_shown)
+        yield " ".join(one.reasons)
+
+
+@section("What it is worth")
+def values(findings: Findings, in_full: bool) -> Iterator[Block]:
+    if (evaluation := findings.evaluation) is None:
+        return
+    trial, cost = evaluation.held.trial, evaluation.held.cost
+    outcome, second = trial.sources["y"], arm_names(trial.arms)[1]
+    where = " in the trial's population" * (findings.calibration is not None)
+    charge = f", with {number(trial.direction * -cost)} added for each patient given {second}"
+    for table, is_quantile in ((evaluation.quantiles, True), (evaluation.table, False)):
+        if table is not None:
+            measure = f"The {evaluation.tau:g}-quantile of" if is_quantile else "Mean"
+            yield f"{measure} {outcome}{where}{charge * bool(cost)}. A positive gain is better."
+            yield Table(_value_cells(evaluation, table))
+            caption = "A gain is shown only where its whole interval lies right of 0."
+            yield Plot("plot_gains", (evaluation,), caption, {"quantile": is_quantile}, 2.3)
+
+
+def _value_cells(evaluation: Evaluation, table: pd.DataFrame) -> pd.DataFrame:
+    names = evaluation.policy_names
+    labels = {"rule": f"The rule ({evaluation.share_treated:.0%} treated)"}
+    labels |= {row: "G" + name[1:] for row, name in names.items()}
+    labels |= {GAINS[row]: f"Gain over {name}" for row, name in names.items()}
+    return intervals(table, evaluation.held.sampling.level, "estimate").rename(labels)
+
+
+@section("If the patients differ from the trial's")
+def worst_case(findings: Findings, in_full: bool) -> Iterator[Block]:
+    (own_c, k), evaluation = findings.radius, findings.evaluation
+    if evaluation is None or not (in_full or own_c > 1):
+        return
+    c = own_c if own_c > 1 else _MODEST_SHIFT
+    outcome, names = evaluation.held.trial.sources["y"], evaluation.policy_names
+    net = ", net of the cost," * bool(evaluation.held.cost)
+    lead = f"Mean {outcome}{net} in the worst population for each policy within c = {c:.3g}."
+    yield f"{lead} {describe_radius(c, k)}" if in_full else lead
+    labels = {"rule": "The rule"} | {row: "G" + name[1:] for row, name in names.items()}
+    labels["advantage"] = "Advantage over the opposite rule"
+    curve = evaluation.worst_case(c, k).droplevel("c").rename_axis(None)
+    yield Table(intervals(curve, evaluation.held.sampling.level, "worst case").rename(labels))
+    if not in_full:
+        return
+    yield Aside(
+        "Each line has its own worst population, so the distance between two lines is no gain or "
+        "harm for any one group. The populations are found with fitted models: where these miss "
+        "part of the truth, the real worst case is worse than shown."
+    )
+    options = {"radius": (c, k)}
+    caption = "The worst mean outcome, as the shift grows. c = 1 is the trial itself."
+    yield Plot("plot_worst_case", (evaluation,), caption, options)
+    caption = "The worst advantage over always recommending the other arm."
+    yield Plot("plot_worst_case", (evaluation,), caption, options | {"advantage": True})
+    yield from _worst_populations(evaluation, c, k)
+
+
+def _worst_populations(evaluation: Evaluation, c: float, k: float) -> Iterator[Block]:
+    ill, unsuited = (evaluation.worst_population(c, k, name) for name in ("rule", "advantage"))
+    means = pd.DataFrame(
+        {
+            "trial": ill.means["trial"],
+            "worst outcome": ill.means["worst"],
+            "least advantage": unsuited.means["worst"],
+        }
+    )
+    shift = pd.concat([ill.means["shift"], unsuited.means["shift"]], axis=1).abs().max(axis=1)
+    yield (
+        "Who they are: the covariate means that differ most from the trial's. The population with "
+        f"the worst outcome under the rule has an effective sample size of {ill.effective_size:,.0f}"
+        f", and the one where the rule has the least advantage, {unsuited.effective_size:,.0f}."
+    )
+    yield Table(by_row(means.loc[shift.nlargest(_MOST_SHIFTED).index]))
+
+
+@section("Gain against the budget")
+def budget(findings: Findings, in_full: bool) -> Iterator[Block]:
+    own, evaluation = findings.rule.settings.get("budget"), findings.evaluation
+    if evaluation is None or not (in_full or own is not None):
+        return
+    shares = sorted({*_BUDGETS, *([float(own)] if own else [])})
+    curve, (first, second) = evaluation.budget_curve(shares), arm_names(findings.trial.arms)
+    yield (
+        f"The gain over giving everyone {first}, if {second} goes to a share of patients at random "
+        "or to those with the highest scores, and how far the scores are ahead."
+    )
+    by_score, lead = curve.loc["gain_over_none"], curve.loc["gain_over_random"]
+    parts = {"at random": by_score - lead, "by score": by_score, "lead": lead}
+    both = pd.concat(parts).assign(se=by_score["se"].median())
+    shown = intervals(both, evaluation.held.sampling.level, "estimate")
+    cells = pd.concat(
+        [shown["estimate"].unstack(0)[list(parts)], shown.loc["lead"].iloc[:, 1]], axis=1
+    )
+    yield Table(cells.rename(lambda share: f"{100 * share:g}%").rename_axis(None))
+    caption = "Where the curve is above the dashed line, the scores pick better than chance."
+    yield Plot("plot_budget", (evaluation,), caption)
+
+
+@section("Diagnostics")
+def diagnostics(findings: Findings, in_full: bool) -> Iterator[Block]:
+    evaluation, stability = findings.evaluation, findings.stability
+    varies = evaluation is not None and evaluation.held.propensity.std() > 1e-9
+    if evaluation is not None:
+        yield f"Overlap. {evaluation.overlap}"
+        if evaluation.held.trial.propensity is None:
+            yield Aside(
+                "Unless the arms were randomised, the results hold only if the covariates include "
+                "everything that affected both the arm and the outcome."
+            )
+    if stability is not None:
+        yield f"Stability. {stability}"
+    if varies:
+        yield Plot("plot_overlap", (evaluation,), "The arms can be compared where both are found.")
+    if stability is not None:
+        caption = "Patients to the left might get the other arm after another trial."
+        yield Plot("plot_stability", (stability,), caption)

@@ -1,0 +1,135 @@
+"""Everything known of one rule, gathered once for the terminal, for JSON and for the report."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from dritr_models.core.arrays import Array
+from dritr_models.core.errors import InputError
+from dritr_models.data.rules import Rule
+from dritr_models.data.trial import Trial
+from dritr_models.inference.curves import radii_around
+from dritr_models.inference.diagnostics import Stability
+from dritr_models.inference.evaluation import Evaluation
+from dritr_models.inference.procedure import encoded_scores
+from dritr_models.inference.verdict import Verdict
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """A rule, the patients that it is shown on, and the evidence."""
+
+    rule: Rule
+    trial: Trial
+    scores: Array
+    """The rule's score for each row of `trial`."""
+    estimator: Any = None
+    """The estimator that was fitted on `trial`; None for a saved rule on fresh rows."""
+    evaluation: Evaluation | None = None
+    stability: Stability | None = None
+    in_target: Evaluation | None = None
+    """The rule on a target's outcomes, where calibration did not use them."""
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, subject: Any, evaluation: Evaluation | None = None, **more: Any) -> Self:
+        """For a fitted estimator, or for a `Rule` with its evaluation on fresh rows."""
+        subject = getattr(subject, "best_estimator_", subject)
+        rule, notes = getattr(subject, "rule_", subject), more.pop("notes", ())
+        is_fresh = evaluation is not None and not evaluation.held.is_cross_fitted
+        if not isinstance(rule, Rule) or (rule is subject and not is_fresh):
+            raise InputError(
+                "A report needs a fitted estimator, or a Rule with the result of evaluate; got "
+                f"{type(subject).__name__}. Call fit first."
+            )
+        if evaluation is not None and is_fresh:
+            trial, scores, estimator = evaluation.held.trial, evaluation.held.rule_scores[0], None
+        else:
+            trial, estimator, notes = subject.trial_, subject, (*subject.notes_, *notes)
+            scores = encoded_scores(rule, trial.encoding, trial.features)
+        notes = tuple(dict.fromkeys((*notes, *(evaluation.notes if evaluation else ()))))
+        return cls(rule, trial, scores, estimator, evaluation, notes=notes, **more)
+
+    @property
+    def radius(self) -> tuple[float, float]:
+        settings = self.rule.settings
+        return float(settings.get("c") or 1.0), float(settings.get("k") or 2.0)
+
+    @property
+    def calibration(self) -> Any:
+        return getattr(self.estimator, "calibration_", None)
+
+    @property
+    def solution(self) -> Any:
+        return self.estimator.solution_ if self.estimator is not None else self.rule.solution
+
+    @cached_property
+    def coefficients(self) -> Any:
+        """The estimator's own summary of its coefficients, if it has one."""
+        return self.estimator.summary() if hasattr(self.estimator, "summary") else None
+
+    @property
+    def treated_in_table(self) -> tuple[int, int, float]:
+        """The count treated, the count of patients and the share, unusable rows included."""
+        scores, weights, table = self.scores, self.trial.weights, self.trial.table
+        if table is not None and self.estimator is not None:
+            encoding, weights = self.trial.encoding, table.weights
+            scores = encoded_scores(self.rule, encoding, table.features(encoding))
+        return int((scores > 0).sum()), len(scores), float(np.average(scores > 0, weights=weights))
+
+    def as_dict(self) -> dict[str, Any]:
+        """The findings as plain values, for JSON."""
+        rule, calibration = self.rule, self.calibration
+        record = asdict(self.solution) if self.solution else {}
+        result = {
+            "method": rule.method,
+            "arms": rule.arms,
+            "aim": rule.aim,
+            "intercept": rule.intercept,
+            "coef": rule.coef.to_dict(),
+            "settings": rule.settings,
+            "rows": len(self.trial),
+            "treated": (self.scores > 0).sum(),
+            "share_treated": self.treated_in_table[2],
+            "solution": {key: value for key, value in record.items() if key != "log"},
+            "notes": self.notes,
+        }
+        if self.evaluation is not None:
+            result["evaluation"] = self._evidence(self.evaluation)
+        if self.in_target is not None:
+            result["evaluation_in_target"] = self._evidence(self.in_target)
+        if calibration is not None:
+            result["calibration"] = {
+                "winner": calibration.winner,
+                "account": str(calibration),
+                "candidates": calibration.table.to_dict("index"),
+            }
+        return result
+
+    def _evidence(self, evaluation: Evaluation) -> dict[str, Any]:
+        c, k = self.radius
+        evidence = {
+            "method": "cross-fitted" if evaluation.held.is_cross_fitted else "fresh data",
+            "verdict": _verdict(evaluation.verdict),
+            "level": evaluation.held.sampling.level,
+            "table": evaluation.table.to_dict("index"),
+            "share_treated": evaluation.share_treated,
+            "random_share": evaluation.random_share,
+            "worst_case": _records(evaluation.worst_case(radii_around(c), k)),
+            "budget_curve": _records(evaluation.budget_curve()),
+        }
+        if evaluation.quantiles is not None and evaluation.quantile_verdict is not None:
+            evidence["quantile_verdict"] = _verdict(evaluation.quantile_verdict)
+            evidence["quantiles"] = evaluation.quantiles.to_dict("index")
+        return evidence
+
+
+def _verdict(verdict: Verdict) -> dict[str, Any]:
+    return {"gain_shown": verdict.gain_shown, "text": str(verdict)}
+
+
+def _records(curve: pd.DataFrame) -> list[dict[str, Any]]:
+    return curve.reset_index().to_dict("records")
