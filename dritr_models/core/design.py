@@ -1,5 +1,6 @@
 """A design matrix that is never written out whole."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,6 +39,18 @@ class Design:
     @cached_property
     def width(self) -> int:
         return sum(matrix.shape[1] for matrix, _ in self.blocks)
+
+    def chunks(self) -> Iterator[tuple[slice, "Design"]]:
+        """Runs of rows that fit in the processor's cache, so several passes cost as much as one."""
+        step = max(2 * _CELLS_IN_CACHE // self.width, 1024)
+        if self.height <= 2 * step:
+            yield slice(None), self
+            return
+        for first in range(0, self.height, step):
+            part = slice(first, first + step)
+            views = {id(matrix): matrix[part] for matrix, _ in self.blocks}
+            blocks = ((views[id(m)], None if by is None else by[part]) for m, by in self.blocks)
+            yield part, Design(tuple(blocks))
 
     def times(self, theta: Array) -> Array:
         """``Z @ theta``."""
@@ -84,11 +97,12 @@ class Design:
     def leverage(self) -> Array:
         """Each row's mean square: about 1, and far more for an outlier or a rare category."""
         total, source, squares = np.zeros(self.height), None, np.empty(0)
-        for matrix, factor in self.blocks:
-            if matrix is not source:
-                source, squares = matrix, np.einsum("ij,ij->i", matrix, matrix)
-            total += squares if factor is None else squares * factor * factor
-        return np.divide(total, self.width, out=total)
+        for part, chunk in self.chunks():
+            for matrix, factor in chunk.blocks:
+                if matrix is not source:
+                    source, squares = matrix, np.einsum("ij,ij->i", matrix, matrix) / self.width
+                total[part] += squares if factor is None else squares * factor * factor
+        return total
 
 
 def _take_columns(matrix: Array, index: Index | slice) -> Array:

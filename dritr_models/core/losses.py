@@ -53,6 +53,14 @@ class Loss:
         slope = (excess > 0) * self.upper + (excess < 0) * self.lower
         return slope * excess, slope
 
+    def rounded(self, residual: Array, softness: Array) -> tuple[Array, Array]:
+        """As `value_and_slope`, with each sharp kink rounded over a stretch centred on it."""
+        if self.dead_zone:
+            residual = _beyond(residual, np.maximum(self.dead_zone - softness / 2, 0.0))
+        elif middle := (self.lower + self.upper) / 2:
+            residual = residual + middle * softness
+        return _soft_value_and_slope(residual, self.lower, self.upper, softness)
+
     def value(self, residual: Array) -> Array:
         return self.value_and_slope(residual)[0]
 
@@ -70,24 +78,6 @@ class Loss:
             np.abs(residual - self.lower * self.softness),
             np.abs(residual - self.upper * self.softness),
         )
-
-
-@dataclass(frozen=True, eq=False)
-class Rounded:
-    """A stand-in for a sharp loss: each kink is rounded over a stretch centred on it."""
-
-    sharp: Loss
-    scale: float
-    stretch: Array
-    """Each row's softness, as a multiple of `scale`."""
-
-    def value_and_slope(self, residual: Array) -> tuple[Array, Array]:
-        sharp, softness = self.sharp, self.scale * self.stretch
-        if sharp.dead_zone:
-            residual = _beyond(residual, np.maximum(sharp.dead_zone - softness / 2, 0.0))
-        elif middle := (sharp.lower + sharp.upper) / 2:
-            residual = residual + middle * softness
-        return _soft_value_and_slope(residual, sharp.lower, sharp.upper, softness)
 
 
 def _beyond(residual: Array, dead_zone: Array | float) -> Array:

@@ -163,12 +163,12 @@ class RobustProblem:
         alpha: float = 0.0,
     ) -> "RobustProblem":
         """The problem for `features` (ones first) and each row's estimated `effect`."""
-        stakes = np.abs(effect)
+        stakes = np.abs(effect) if effect.any() else np.ones(len(effect))  # no effect: treat no one
         order = np.argsort(stakes, kind="stable")
         shares = weights[order] / weights.sum()
         stakes = stakes[order]
         signed = Design(((features, np.where(effect > 0, 1.0, -1.0)),)).rows(order)
-        scale = shares @ stakes or 1.0
+        scale = shares @ stakes
         penalty = Penalty.on_slopes(space.size, ridge=alpha)
         return cls(space, signed, stakes / scale, shares, rows[order], order, c, k, penalty)
 

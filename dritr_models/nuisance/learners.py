@@ -8,6 +8,7 @@ from itertools import combinations
 
 import numpy as np
 import sklearn
+from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import lars_path_gram
 from sklearn.tree import DecisionTreeRegressor
@@ -55,7 +56,7 @@ class DefaultLearner:
         ]
 
     def cross_fit(self, target: Array, weights: Array) -> CrossFit:
-        """Choose among a constant, a lasso and an additive model, then add trees if they help."""
+        """Weigh a constant, a lasso and an additive model, then add trees if they help."""
         center = float(weights @ target / weights.sum())
         scale = math.sqrt(weights @ (target - center) ** 2 / weights.sum()) or 1.0
         target = (target - center) / scale
@@ -76,28 +77,25 @@ class DefaultLearner:
         return CrossFit(name, center + scale * (held_out + lift), predict)
 
     def _best_smooth(self, target: Array, weights: Array) -> tuple[str, Array]:
-        """The learner with the smallest held-out error, and a column of coefficients per fold."""
+        """The learner with the smallest held-out error, and the blend's coefficients by fold."""
         parts = [self._moments(rows, target, weights) for rows in self._fold_rows]
-        whole = [sum(getattr(part, key) for part in parts) for key in ("gram", "moment", "total")]
-        training = []
-        for fold, part in enumerate(parts):
-            size = effective_size(weights[self._training[self._folds[self._training] != fold]])
-            factor = size / (whole[0] - part.gram)[0, 0]
-            sums = zip(whole, (part.gram, part.moment, part.total), strict=True)
-            gram, moment, total = (factor * (every - own) for every, own in sums)
-            training.append(_Moments(gram, moment, total, size))
+        inside = self._folds[self._training]
+        training = [
+            _pool(parts[:fold] + parts[fold + 1 :], weights[self._training[inside != fold]])
+            for fold in range(len(parts))
+        ]
         learners: dict[str, Callable[[_Moments], Array]] = {
             "constant": lambda moments: np.zeros(0),
             "sparse linear": lambda moments: _lasso(moments, self._features.shape[1]),
             "smooth additive": lambda moments: _adaptive_ridge(moments, self._basis),
         }
-        best = (math.inf, "", np.empty(0))
-        for name, learner in learners.items():
-            fits = [_with_intercept(learner, moments) for moments in training]
-            error = sum(b @ p.gram @ b - 2 * b @ p.moment for b, p in zip(fits, parts, strict=True))
-            if error < best[0] - 1e-9 * whole[2]:
-                best = (error, name, np.column_stack(fits))
-        return best[1], best[2]
+        fits = np.array([[_with_intercept(fit, m) for m in training] for fit in learners.values()])
+        errors = np.array([sum(map(_squared_error, parts, by_fold)) for by_fold in fits])
+        # Tempered held-out likelihoods: a clear winner takes all, and near-ties are averaged.
+        noise = max(errors.min(), 1e-12 * weights.sum()) / effective_size(weights[self._training])
+        belief = np.exp((errors.min() - errors) / (4 * noise))
+        belief[belief < 0.01] = 0.0
+        return list(learners)[belief.argmax()], np.average(fits, axis=0, weights=belief).T
 
     def _moments(self, rows: Index, target: Array, weights: Array) -> _Moments:
         root = np.sqrt(weights[rows])
@@ -136,8 +134,26 @@ class DefaultLearner:
         return [tree for tree, _ in grown], step, step * _out_of_fold(grown, plain, self._folds)
 
 
+def _squared_error(moments: _Moments, coefficients: Array) -> float:
+    return moments.total + float(coefficients @ (moments.gram @ coefficients - 2 * moments.moment))
+
+
+def _pool(parts: list[_Moments], weights: Array) -> _Moments:
+    """The moments of several folds, with weights that add up to their effective sample size."""
+    size = effective_size(weights)
+    factor = size / weights.sum()
+    return _Moments(
+        factor * np.sum([part.gram for part in parts], axis=0),
+        factor * np.sum([part.moment for part in parts], axis=0),
+        factor * sum(part.total for part in parts),
+        size,
+    )
+
+
 def _out_of_fold(
-    grown: list[tuple[DecisionTreeRegressor, tuple[int, int]]], plain: Array, folds: Index
+    grown: list[tuple[DecisionTreeRegressor, tuple[int, int]]],
+    plain: NDArray[np.float32],
+    folds: Index,
 ) -> Array:
     total, count = np.zeros((2, len(folds)))
     for tree, (first, second) in grown:
@@ -197,7 +213,7 @@ def _adaptive_ridge(moments: _Moments, basis: SmoothBasis) -> Array:
         slopes[live] = fitted = inverse @ moments.moment[live]
         freedom = 1 - ridge * inverse.diagonal()
         error = moments.total - fitted @ (2 * moments.moment[live] - gram @ fitted)
-        noise = max(error / max(moments.size - 1 - freedom.sum(), 1.0), 1e-9)
+        noise = max(float(error / max(moments.size - 1 - freedom.sum(), 1.0)), 1e-9)
         earned = np.bincount(groups, freedom, len(variance))
         variance = np.bincount(groups, fitted * fitted, len(variance)) / (earned + doubt)
     return slopes

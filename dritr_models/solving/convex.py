@@ -10,6 +10,8 @@ from dritr_models.core.losses import Loss
 from dritr_models.core.problems import ConvexProblem
 from dritr_models.core.solution import Status
 from dritr_models.formulations.editing import Reach
+from dritr_models.solving.branching import search_integers
+from dritr_models.solving.catalogue import choose_solver
 from dritr_models.solving.engine import Engine, Point
 from dritr_models.solving.folding import Curvature, Pieces
 from dritr_models.solving.matrix import read_model
@@ -44,15 +46,21 @@ def solve_convex(
     pieces = start.local
     explicit = _first_rows(pieces)
     best: ConvexFit | None = None
+    searched: Descent[Pieces] | None = None
     history: tuple[float, ...] = ()
     while len(explicit) < 0.7 * len(problem.rows):
         condensed = pieces.fold(explicit)
         model = engine.write(condensed, pieces.theta)
         form = read_model(model, len(problem.rows) / problem.unit)
         # Folded lines lie below the loss, but folded parabolas need not. Only a convex model can
-        # then be trusted to have no better optimum further away.
-        if not (form.is_convex or problem.loss.is_sharp or problem.loss.is_quadratic):
-            break
+        # then be trusted to have no better optimum further away; integers are searched first.
+        if not (form.is_convex or problem.loss.is_sharp or problem.loss.is_quadratic or searched):
+            if form.model_class != "MIQP":
+                break
+            choose_solver(engine.solver, "MIQP")  # refuse before the search, not after it
+            searched = search_integers(pieces, engine)
+            pieces, explicit = searched.local, _first_rows(searched.local)
+            continue
         try:
             point = engine.solve(model, form)
         except UnboundedError:
@@ -60,12 +68,13 @@ def solve_convex(
                 raise
             explicit = np.union1d(explicit, nearest(pieces.distance(), 4 * len(explicit)))
             continue
-        strays, errors, value = pieces.strays(explicit, problem.residual(point.theta))
-        if problem.folded:
-            value += problem.folded.value_and_gradient(point.theta)[0]
-        fit = ConvexFit(point, value + point.penalty, len(explicit), ())
+        reached = Pieces.at(problem, pieces.curvature, point.theta)
+        strays, errors = pieces.strays(explicit, reached)
+        fit = ConvexFit(point, reached.value + point.penalty, len(explicit), ())
         best = fit if best is None or fit.objective < best.objective else best
         history += (best.objective,)
+        if searched and not searched.converged:
+            return _out_of_time(best, history)
         if errors.sum() <= _FOLDING_ERROR * max(abs(fit.objective), 1e-3):
             return replace(fit, history=history)
         if engine.clock.has_used():
@@ -103,11 +112,13 @@ def _solve_whole(problem: ConvexProblem, engine: Engine, start: Point) -> Convex
 
 def _out_of_time(best: ConvexFit, history: tuple[float, ...]) -> ConvexFit:
     assert best.point.answer is not None
-    answer = replace(best.point.answer, status=Status.TIME_LIMIT)
+    answer = replace(best.point.answer, status=Status.TIME_LIMIT, bound=None)
     return replace(best, point=replace(best.point, answer=answer), history=history)
 
 
-def tune_huber(problem: ConvexProblem, engine: Engine) -> tuple[float, Descent[Pieces]] | None:
+def tune_huber(
+    problem: ConvexProblem, engine: Engine, precision: float = 1e-7
+) -> tuple[float, Descent[Pieces]] | None:
     """The fixed point of ``δ = 1.345 * median(abs(residual)) / 0.6745``, and the fit there.
 
     This is the rule of R's ``MASS::rlm``. The δ of `problem` is ignored. None if δ collapses
@@ -115,25 +126,21 @@ def tune_huber(problem: ConvexProblem, engine: Engine) -> tuple[float, Descent[P
     """
     engine = engine.up_to(Reach.SCORES)
     sample, curvature = subsample(problem), Curvature(problem)
-    rough = tune_huber(sample, engine) if sample else None
-    if rough is None:
-        squared = replace(problem, loss=Loss.squared())
-        descent = refine(squared, engine, Point(np.zeros(problem.design.width)), curvature)
-        point, residual = descent.point, descent.local.residual
-    else:
-        point, residual = rough[1].point, problem.residual(rough[1].point.theta)
+    rough = tune_huber(sample, engine, precision=1e-2) if sample else None
+    first = Loss.squared() if rough is None else Loss.huber(rough[0])
+    start = Point(np.zeros(problem.design.width)) if rough is None else rough[1].point
+    descent = refine(replace(problem, loss=first), engine, start, curvature, tolerance=1e-6)
+    weights = problem.weights if np.ptp(problem.weights) else None
     deltas: list[float] = []
     for _ in range(200):
-        scale = weighted_quantile(np.abs(residual), 0.5, problem.weights) / _NORMAL_MAD
+        scale = weighted_quantile(np.abs(descent.local.residual), 0.5, weights) / _NORMAL_MAD
         delta = _HUBER_EFFICIENCY * scale
         if delta < 1e-7:
             return None
-        if deltas and abs(delta - deltas[-1]) <= 1e-7 * delta:
+        if deltas and abs(delta - deltas[-1]) <= precision * delta:
             return deltas[-1], descent
         deltas.append(delta)
-        problem = replace(problem, loss=Loss.huber(delta))
-        local = Pieces.at(problem, problem.loss, curvature, point.theta, residual)
-        descent = refine(problem, engine, point, curvature, local=local, tolerance=1e-14 * delta**2)
-        point, residual = descent.point, descent.local.residual
+        problem, tolerance = replace(problem, loss=Loss.huber(delta)), (precision * delta) ** 2
+        descent = refine(problem, engine, descent.point, curvature, tolerance=tolerance)
     still_falling = deltas[-1] < 0.99 * deltas[-20]
     return None if still_falling else (deltas[-1], descent)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from dritr_models.core.arrays import Array, Index, Mask
-from dritr_models.core.losses import Loss, Rounded
+from dritr_models.core.losses import Loss
 from dritr_models.core.problems import ConvexProblem, Quadratic
 
 
@@ -16,7 +16,7 @@ class Curvature:
     def __init__(self, problem: ConvexProblem) -> None:
         design, weights = problem.design, problem.weights
         self._design = design
-        self._weights = weights / design.leverage if problem.loss.is_sharp else weights
+        self._weights, self._is_sharp = weights, problem.loss.is_sharp
         self._curved = np.zeros(len(weights), dtype=bool)
         self._gram = np.zeros((design.width, design.width))
         self.is_even = len(weights) * weights.max(initial=0) <= 100 * weights.sum()
@@ -25,68 +25,79 @@ class Curvature:
         changed, count = np.flatnonzero(curved != self._curved), np.count_nonzero(curved)
         # Subtracting a very heavy row would leave its rounding error behind.
         if self.is_even and 2 * len(changed) < count:
-            signed = np.where(curved[changed], 1.0, -1.0) * self._weights[changed]
-            self._gram = self._gram + self._design.gram(signed, changed)
+            self._gram = self._gram + self._over(changed, np.where(curved[changed], 1.0, -1.0))
         elif 2 * count > len(curved):
-            self._gram = self._design.gram(self._weights * curved)
+            self._gram = self._over(None, curved)
         else:
-            index = np.flatnonzero(curved)
-            self._gram = self._design.gram(self._weights[index], index)
+            self._gram = self._over(np.flatnonzero(curved), 1.0)
         self._curved = curved
         return self._gram
+
+    def _over(self, index: Index | None, factor: Array | Mask | float) -> Array:
+        rows = slice(None) if index is None else index
+        weights = self._weights[rows] * factor
+        if self._is_sharp:
+            weights /= self._design.leverage[rows]
+        return self._design.gram(weights, index)
 
 
 @dataclass(frozen=True, eq=False)
 class Pieces:
-    """Where each row of a problem lies at `theta`, on the loss or on its smoothed stand-in."""
+    """Where each row of a problem lies on its loss at `theta`."""
 
     problem: ConvexProblem
-    loss: Loss | Rounded
     curvature: Curvature
     theta: Array
+    rounding: float
+    """The softness that rounds a sharp loss at a row of average leverage; 0 for the loss itself."""
     residual: Array
     slope: Array
     value: float
+    """The objective without its penalty."""
+    pull: Array
+    """The gradient of the rows' loss."""
 
     @classmethod
     def at(
-        cls,
-        problem: ConvexProblem,
-        loss: Loss | Rounded,
-        curvature: Curvature,
-        theta: Array,
-        residual: Array | None = None,
+        cls, problem: ConvexProblem, curvature: Curvature, theta: Array, rounding: float = 0.0
     ) -> "Pieces":
-        residual = problem.residual(theta) if residual is None else residual
-        values, slope = loss.value_and_slope(residual)
-        value = float(problem.weights @ values)
-        if problem.folded:
-            value += problem.folded.value_and_gradient(theta)[0]
-        return cls(problem, loss, curvature, theta, residual, slope, value)
+        loss, design = problem.loss, problem.design
+        residual, slope = np.empty(design.height), np.empty(design.height)
+        value = problem.folded.value_and_gradient(theta)[0] if problem.folded else 0.0
+        pull = np.zeros(len(theta))
+        for part, chunk in design.chunks():
+            errors = np.subtract(problem.target[part], chunk.times(theta), out=residual[part])
+            # Rounding follows leverage, so that even a rare category keeps a row on a curved piece.
+            values, slope[part] = (
+                loss.rounded(errors, rounding * design.leverage[part])
+                if rounding
+                else loss.value_and_slope(errors)
+            )
+            value += float(problem.weights[part] @ values)
+            pull -= chunk.weighted_sum(problem.weights[part] * slope[part])
+        return cls(problem, curvature, theta, rounding, residual, slope, value, pull)
 
     @property
-    def softness(self) -> float:
-        return self.loss.scale if isinstance(self.loss, Rounded) else self.loss.softness
+    def loss(self) -> Loss:
+        return self.problem.loss
 
     @cached_property
     def curved(self) -> Mask:
-        return self.problem.loss.is_curved(self.slope)
-
-    @cached_property
-    def _pull(self) -> Array:
-        return -self.problem.design.weighted_sum(self.problem.weights * self.slope)
+        return self.loss.is_curved(self.slope)
 
     def derivatives(self) -> tuple[Array, Array]:
-        hessian = self.curvature.of(self.curved) / self.softness
-        whole = Quadratic(self.theta, 0.0, self._pull, hessian).plus(self.problem.folded)
+        hessian = self.curvature.of(self.curved) / (self.rounding or self.loss.softness)
+        whole = Quadratic(self.theta, 0.0, self.pull, hessian).plus(self.problem.folded)
         assert whole.hessian is not None
         return whole.gradient, whole.hessian
 
     def distance(self) -> Array:
         """How near each row is to a kink of the problem's loss."""
-        distance = self.problem.loss.distance_to_kink(self.residual)
-        if self.problem.loss.is_sharp:
-            distance /= self.problem.design.leverage
+        design, distance = self.problem.design, np.empty(len(self.residual))
+        for part, _ in design.chunks():
+            distance[part] = self.loss.distance_to_kink(self.residual[part])
+        if self.loss.is_sharp:
+            distance /= design.leverage
         return distance
 
     def fold(self, explicit: Index) -> ConvexProblem:
@@ -97,9 +108,9 @@ class Pieces:
         when thousands of rows are tied on a kink.
         """
         problem, kept = self.problem, self.problem.take(explicit)
-        heights = self._heights(slice(None))
-        constant = problem.weights @ heights - kept.weights @ heights[explicit]
-        gradient = self._pull + kept.design.weighted_sum(kept.weights * self.slope[explicit])
+        constant = sum(problem.weights[x] @ self._heights(x) for x, _ in problem.design.chunks())
+        constant -= kept.weights @ self._heights(explicit)
+        gradient = self.pull + kept.design.weighted_sum(kept.weights * self.slope[explicit])
         hessian = None
         if not problem.loss.is_sharp:
             curved = self.curved.copy()
@@ -108,21 +119,18 @@ class Pieces:
         folded = Quadratic(self.theta, float(constant), gradient, hessian)
         return replace(kept, folded=folded.plus(problem.folded))
 
-    def strays(self, explicit: Index, residual: Array) -> tuple[Index, Array, float]:
-        """At new residuals: folded rows off their piece, each one's error, and the true value."""
-        problem, loss = self.problem, self.problem.loss
-        values, slope = loss.value_and_slope(residual)
-        moved = slope != self.slope
+    def strays(self, explicit: Index, new: "Pieces") -> tuple[Index, Array]:
+        """The folded rows that are off their piece at `new`, and the error that each one brings."""
+        loss, moved = self.loss, new.slope != self.slope
         if not loss.is_sharp:
-            moved &= ~(self.curved & loss.is_curved(slope))
+            moved &= ~(self.curved & new.curved)
         moved[explicit] = False
         index = np.flatnonzero(moved)
-        change = residual[index] - self.residual[index]
+        change = new.residual[index] - self.residual[index]
         assumed = self._heights(index) + self.slope[index] * change
         if not loss.is_sharp:
             assumed += self.curved[index] * change * change / (2 * loss.softness)
-        errors = problem.weights[index] * np.abs(values[index] - assumed)
-        return index, errors, float(problem.weights @ values)
+        return index, self.problem.weights[index] * abs(loss.value(new.residual[index]) - assumed)
 
     def _heights(self, index: Index | slice) -> Array:
         loss, slope, residual = self.problem.loss, self.slope[index], self.residual[index]

@@ -30,8 +30,8 @@ class Search:
 
     def run(self, problem: RobustProblem, start: Point | Run | Array) -> Run:
         """BSUM from `start`, which may be a run on other rows or with another penalty."""
-        theta = start.point.theta if isinstance(start, Run) else getattr(start, "theta", start)
-        assert isinstance(theta, np.ndarray)
+        start = start.point if isinstance(start, Run) else start
+        theta = start.theta if isinstance(start, Point) else start
         point = Point(theta) if self.engine.edits else Point(theta, problem.penalty.value(theta))
         return run_bsum(problem, point, self.engine, self.effort, self.rng)
 

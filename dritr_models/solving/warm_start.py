@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from dritr_models.core.arrays import Array, Index, sample_rows
-from dritr_models.core.losses import Rounded
 from dritr_models.core.problems import ConvexProblem, Quadratic
 from dritr_models.solving.engine import Engine, Point
 from dritr_models.solving.folding import Curvature, Pieces
@@ -34,14 +33,14 @@ def refine(
     start: Point,
     curvature: Curvature,
     *,
-    loss: Rounded | None = None,
+    rounding: float = 0.0,
     local: Pieces | None = None,
     tolerance: float = 1e-13,
     relax: bool = True,
 ) -> Descent[Pieces]:
-    """Newton descent on a soft loss: the problem's own, or a stand-in."""
+    """Newton descent on a soft loss: the problem's own, or its sharp one with `rounding`."""
     return descend(
-        partial(Pieces.at, problem, loss or problem.loss, curvature),
+        partial(Pieces.at, problem, curvature, rounding=rounding),
         partial(engine.minimise, problem, relax=relax),
         start,
         tolerance=max(tolerance, 1e-10) if engine.edits else tolerance,
@@ -58,7 +57,8 @@ def subsample(problem: ConvexProblem) -> ConvexProblem | None:
     size = int(max(0.3 * count ** (2 / 3) * math.sqrt(width), 40 * width, 1000))
     if count < 4 * size or problem.loss.is_quadratic:
         return None
-    influence = problem.weights * problem.design.leverage
+    # A soft loss recovers in a step or two from a category that the sample lacks.
+    influence = problem.weights * (problem.design.leverage if problem.loss.is_sharp else 1.0)
     heavy = influence > 4 * influence.mean()
     drawn = sample_rows(count, size)
     light = drawn[~heavy[drawn]]
@@ -69,11 +69,6 @@ def subsample(problem: ConvexProblem) -> ConvexProblem | None:
     return replace(
         sample, weights=sample.weights * np.repeat(represents, [len(light), len(chosen)])
     )
-
-
-def _rounded(problem: ConvexProblem, softness: float) -> Rounded:
-    """Softness follows leverage, so that even a rare category keeps a row on the rounded kink."""
-    return Rounded(problem.loss, softness, problem.design.leverage)
 
 
 def _rough_start(
@@ -90,7 +85,7 @@ def _rough_start(
     if sample is None:
         return start, softness
     rough = _sharpen(sample, engine, start, softness, 3 * math.sqrt(width * len(sample.rows)))
-    return rough.point, rough.local.softness
+    return rough.point, rough.local.rounding
 
 
 def _sharpen(
@@ -107,9 +102,8 @@ def _sharpen(
     finest = finest or max(1e-7 * softness, 1e-9)
     row_weight, local, may_narrow, before = float(problem.weights.mean()), None, True, count + 1
     while True:
-        loss = _rounded(problem, softness)
-        local = local or Pieces.at(problem, loss, curvature, start.theta)
-        step = partial(refine, problem, engine, curvature=curvature, loss=loss)
+        local = local or Pieces.at(problem, curvature, start.theta, softness)
+        step = partial(refine, problem, engine, curvature=curvature, rounding=softness)
         scale = row_weight * softness * max(np.count_nonzero(local.curved), enough)
         descent = step(start=start, local=local, tolerance=3e-4 * scale)
         curved = int(np.count_nonzero(descent.local.curved))
@@ -119,7 +113,7 @@ def _sharpen(
         # Rows that are tied on a kink never leave it, and the path is then straight.
         shrink = _SHRINK**3 if curved > 0.95 * before else min(_SHRINK, 1.5 * curved / enough)
         softness, before = max(softness / shrink, finest), curved
-        if may_narrow and count > 2000 and 6 * curved < count:
+        if may_narrow and count > 2000 and 4 * curved < count:
             narrowed = _narrow(engine, descent, softness, enough, finest)
             if narrowed is not None:
                 return narrowed
@@ -130,9 +124,9 @@ def _sharpen(
 def _predict(engine: Engine, descent: Descent[Pieces], softness: float) -> tuple[Point, Pieces]:
     """Step along the path, assuming that the same rows stay curved at the new softness."""
     old = descent.local
-    problem, loss = old.problem, _rounded(old.problem, softness)
-    stay = Pieces.at(problem, loss, old.curvature, old.theta, old.residual)
-    curved, ratio = np.flatnonzero(old.curved), old.softness / softness
+    problem = old.problem
+    stay = Pieces.at(problem, old.curvature, old.theta, softness)
+    curved, ratio = np.flatnonzero(old.curved), old.rounding / softness
     sharp = problem.loss
     middle = np.sign(old.slope[curved]) / 2 if sharp.dead_zone else (sharp.lower + sharp.upper) / 2
     extra = problem.weights[curved] * (old.slope[curved] - middle) * (ratio - 1)
@@ -145,7 +139,7 @@ def _predict(engine: Engine, descent: Descent[Pieces], softness: float) -> tuple
         ratio * hessian + ridge * np.eye(len(gradient)),
     )
     point = engine.minimise(problem, model, relax=True)
-    moved = Pieces.at(problem, loss, old.curvature, point.theta)
+    moved = Pieces.at(problem, old.curvature, point.theta, softness)
     if moved.value + point.penalty < stay.value + descent.point.penalty:
         return point, moved
     return descent.point, stay
@@ -158,12 +152,12 @@ def _narrow(
     old = descent.local
     problem, curved = old.problem, int(np.count_nonzero(old.curved))
     is_near = old.curved.copy()
-    is_near[nearest(old.distance(), curved + int(4 * enough))] = True
+    if curved < 100 * enough:
+        is_near[nearest(old.distance(), curved + int(4 * enough))] = True
     for _ in range(3):
         near = np.flatnonzero(is_near)
         inner = _sharpen(old.fold(near), engine, descent.point, softness, enough, finest)
-        loss = _rounded(problem, inner.local.softness)
-        whole = Pieces.at(problem, loss, old.curvature, inner.point.theta)
+        whole = Pieces.at(problem, old.curvature, inner.point.theta, inner.local.rounding)
         crossed = (whole.slope != old.slope) & ~is_near
         if not crossed.any():
             return replace(inner, local=whole)
