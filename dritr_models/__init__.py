@@ -24,6 +24,7 @@ _HOMES = {
     "exchange.comparison": ("compare",),
     "exchange.exports": ("export",),
     "exchange.instances": ("Instance",),
+    "formulations.capacity": ("RateGap",),
     "formulations.edits": (
         "AtMost", "Bounds", "Fix", "IntegerPoints", "LinearConstraint", "Shrink", "Sign",
     ),
