@@ -29,11 +29,11 @@ from dritr_models.solving.forms import EXACT_SECONDS, describe_run, solve_exact
 from dritr_models.solving.robust import Search
 
 ALGORITHMS = ("bsum", "exact")
-_ALPHAS = (0.1, 0.01, 0.001)
+_ALPHAS, _FINE_ALPHAS = (0.1, 0.01, 0.001), (1e-4, 1e-5)
 """Falling penalties, which make the ramp ever more like the 0-1 loss."""
 _MOST_STEPS = 6
 _MOST_ROWS_TO_CLIMB = 20_000
-"""Beyond this, single rows hardly move the quantile."""
+"""Beyond this, single rows hardly move the quantile, and the fine penalties serve instead."""
 _SHARPNESS, _SHARP_ALPHA = 1000.0, 1e-4
 
 
@@ -159,17 +159,15 @@ class _QuantileTask:
         if self.price is not None:
             return search.standard(self._standard(self.effect - self.price, _ALPHAS[1]))
         runs = list(self._smooth_runs(search))
-        # A steep ramp would let the whole rule shrink, and so slip out of a user's penalty.
-        is_penalised = any(abs(_users_penalty(run.risk.problem, run.point)) > 1e-9 for run in runs)
         has_time = not search.engine.clock.has_used()
-        if len(self.trial) <= _MOST_ROWS_TO_CLIMB and has_time and not is_penalised:
+        if len(self.trial) <= _MOST_ROWS_TO_CLIMB and has_time and all(map(_may_sharpen, runs)):
             runs.append(self._sharp_run(runs, search))
         return max(reversed(runs), key=self._reached)
 
     def _smooth_runs(self, search: Search) -> Iterator[Run]:
         """The best run for each penalty, as the threshold follows the quantile upward."""
         quantile, run = max(self.criterion.in_arms()), None
-        for alpha in _ALPHAS:
+        for alpha in _ALPHAS + _FINE_ALPHAS * (len(self.trial) > _MOST_ROWS_TO_CLIMB):
             best = None
             # With tied outcomes, reaching a quantile and passing it are different problems.
             for threshold in [_below] + [float] * _MOST_STEPS:
@@ -255,6 +253,13 @@ class _QuantileTask:
                 f"equal {self.trial.direction * quantile + 0.0:g}, so it is the same in both arms, "
                 "and no rule was found to improve it. Use another tau, or a method for the mean."
             )
+
+
+def _may_sharpen(run: Run) -> bool:
+    """On a steep ramp the whole rule can shrink out of a penalty, or into a switch's tolerance."""
+    answer = run.point.answer
+    has_integers = answer is not None and answer.model_class.startswith("MI")
+    return not has_integers and abs(_users_penalty(run.risk.problem, run.point)) < 1e-9
 
 
 def _users_penalty(problem: RobustProblem, point: Point) -> float:

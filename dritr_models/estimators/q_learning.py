@@ -15,7 +15,7 @@ from dritr_models.core.checks import check_choice
 from dritr_models.core.design import Design, redundant_columns
 from dritr_models.core.errors import InputError
 from dritr_models.core.losses import Loss
-from dritr_models.core.problems import ConvexProblem, Penalty, RuleSpace
+from dritr_models.core.problems import ConvexProblem, Penalty, Quadratic, RuleSpace
 from dritr_models.core.progress import progress
 from dritr_models.data.folds import assign_folds
 from dritr_models.data.rules import Setting
@@ -27,7 +27,7 @@ from dritr_models.nuisance.effects import FOLDS
 from dritr_models.nuisance.learners import TRAINING_ROWS
 from dritr_models.nuisance.propensity import find_propensity
 from dritr_models.solving.convex import solve_convex
-from dritr_models.solving.engine import Engine
+from dritr_models.solving.engine import Engine, Point
 from dritr_models.solving.forms import describe_convex
 
 _AIM = "the best mean outcome, if that is linear in the features within each arm"
@@ -105,9 +105,11 @@ class _Lasso:
 
     def solve(self, engine: Engine) -> Learned:
         alpha, attributes = self._choose(engine)
-        fit = solve_convex(self._penalised(self.problem, alpha), engine)
+        problem = self._penalised(self.problem, alpha)
+        fit = solve_convex(problem, engine)
+        point = fit.point if engine.edits else _with_exact_zeros(problem, fit.point)
         solution = describe_convex(fit, engine, self.problem.unit, len(self.trial))
-        return Learned(fit.point, solution, _AIM, {"alpha": alpha}, self._notes(), attributes)
+        return Learned(point, solution, _AIM, {"alpha": alpha}, self._notes(), attributes)
 
     def write(self, engine: Engine, **options: Any) -> tuple[Any, str, dict[str, Setting]]:
         check_choice("form", options.get("form", "convex"), ["convex"])
@@ -148,8 +150,10 @@ class _Lasso:
     def _path(self, part: ConvexProblem, alphas: Array, engine: Engine) -> Array:
         """A row of coefficients for each penalty. Only edits need the model."""
         if engine.edits:
-            fits = (solve_convex(self._penalised(part, alpha), engine) for alpha in alphas)
-            return np.array([fit.point.theta for fit in fits])
+            pull = part.design.weighted_sum(part.weights * part.target)
+            error = Quadratic(np.zeros_like(pull), 0.0, -pull, part.design.gram(part.weights))
+            problems = (self._penalised(part, alpha) for alpha in alphas)
+            return np.array([engine.minimise(one, error, relax=False).theta for one in problems])
         columns, target, on_intercepts = self._without_intercepts(part)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # only at penalties far too small
@@ -172,6 +176,14 @@ class _Lasso:
     def _notes(self) -> tuple[str, ...]:
         unknown = ", ".join(self.space.names[j - 1] for j in self.idle if j < self.space.size)
         return (f"One arm has too few rows to estimate, so left at 0: {unknown}.",) * bool(unknown)
+
+
+def _with_exact_zeros(problem: ConvexProblem, point: Point) -> Point:
+    """Interior-point solvers stop short of zero. It is optimal where the penalty beats the pull."""
+    pull = problem.design.weighted_sum(problem.weights * problem.residual(point.theta))
+    unused = np.abs(point.theta + pull) < problem.penalty.lasso
+    theta = np.where(unused & (np.abs(point.theta) < 1e-3), 0.0, point.theta)
+    return replace(point, theta=theta, original=np.append(*problem.space.to_original(theta)))
 
 
 def _idle_columns(design: Design) -> Index:

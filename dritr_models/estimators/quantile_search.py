@@ -16,7 +16,7 @@ from dritr_models.nuisance.effects import FOLDS
 from dritr_models.nuisance.learners import DefaultLearner
 
 _CHAINS, _TRIES, _ROUNDS = 16, 12, 90
-_STEPS = (0.01, 0.7)
+_SHORTEST, _LONGEST = (0.01, 0.7)
 """The range of a step's length, for a rule whose scores have a root mean square of 1."""
 _PULL = 0.7
 """What a rule at right angles to the guide must gain, in standard errors, to be preferred."""
@@ -106,7 +106,7 @@ def climb(
     effects = criterion.effects(quantile).astype(np.float32)
     pull, width = _PULL * np.linalg.norm(effects) * chains[0], chains.shape[1]
     for round_ in range(_ROUNDS):
-        lengths = np.exp(rng.uniform(*np.log(_STEPS), (_CHAINS, _TRIES, 1)))
+        lengths = _SHORTEST * (_LONGEST / _SHORTEST) ** rng.random((_CHAINS, _TRIES, 1))
         lengths[:, -1] = 0.0  # staying is the last choice, so that a chain drifts over a plateau
         steps = lengths / math.sqrt(width) * rng.normal(size=(_CHAINS, _TRIES, width))
         tries = _unit(chains[:, None] + steps)
