@@ -85,7 +85,7 @@ class _Branch:
         problem = self.problem
         try:
             return descend(
-                partial(Pieces.at, problem, problem.loss, near.curvature),
+                partial(Pieces.at, problem, near.curvature),
                 self._step,
                 Point(near.theta),
                 tolerance=_GAP / 10,
