@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from enum import IntEnum
+from itertools import count
 from typing import Any
 
 import pyomo.environ as pyo
-from pyomo.common.modeling import unique_component_name
 
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import DritrError, EditError
@@ -52,9 +53,29 @@ def edit_name(edit: Edit) -> str:
     return getattr(edit, "__name__", None) or repr(edit)
 
 
+def free_name(model: pyo.ConcreteModel, name: str) -> str:
+    """`name`, numbered if it is taken. Unlike Pyomo's own choice, it is the same in every run."""
+    numbered = (f"{name}_{number}" if number > 1 else name for number in count(1))
+    return next(candidate for candidate in numbered if candidate not in vars(model))
+
+
+def applied_edits(model: pyo.ConcreteModel) -> tuple[Edit, ...]:
+    """The edits that `apply_edits` has run on `model`."""
+    return vars(model).get("_applied", _Applied()).edits
+
+
+@dataclass(frozen=True)
+class _Applied:
+    edits: tuple[Edit, ...] = ()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Applied":
+        return self  # a clone of the model must not copy whatever a callable holds
+
+
 def apply_edits(model: pyo.ConcreteModel, edits: Sequence[Edit]) -> None:
     """Run each edit on `model`, and refuse one that undoes another or has no effect by mistake."""
     built = set(model._decl)
+    model._applied = _Applied((*applied_edits(model), *edits))
     original_penalty = model.penalty.expr if edits else None
     for edit in edits:
         added = {name: vars(model).get(name) for name in model._decl if name not in built}
@@ -168,7 +189,7 @@ def _range(variable: Any) -> tuple[float, float]:
 def _name_penalty(model: pyo.ConcreteModel) -> Any:
     """Give the penalty so far a name, so that it can be found after the next edit."""
     earlier = pyo.Expression(expr=model.penalty.expr)
-    model.add_component(unique_component_name(model, f"penalty_{len(model._decl)}"), earlier)
+    model.add_component(free_name(model, "earlier_penalty"), earlier)
     model.penalty.set_value(1.0 * earlier + 0.0)
     return earlier
 

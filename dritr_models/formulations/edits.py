@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import pyomo.environ as pyo
-from pyomo.common.modeling import unique_component_name
 
 from dritr_models.core.checks import check_count, check_number, listing
 from dritr_models.core.errors import EditError
+from dritr_models.formulations.editing import free_name
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Bounds:
     kind: Literal["bounds"] = field(default="bounds", repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        _check_sides(self.lower, self.upper)
+        _keep(self, **_sides(self.lower, self.upper))
 
     def __call__(self, model: pyo.ConcreteModel) -> None:
         variable = _coefficient(model, self.name)
@@ -61,7 +61,7 @@ class Fix:
     kind: Literal["fix"] = field(default="fix", repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        check_number("A fixed coefficient", self.value)
+        _keep(self, value=check_number("A fixed coefficient", self.value))
 
     def __call__(self, model: pyo.ConcreteModel) -> None:
         Bounds(self.name, self.value, self.value)(model)
@@ -77,8 +77,8 @@ class LinearConstraint:
     kind: Literal["linear"] = field(default="linear", repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        _check_sides(self.lower, self.upper)
-        if not any([check_number(f"The weight of {n!r}", w) for n, w in self.weights.items()]):
+        _keep(self, weights=_by_name("weight", self.weights), **_sides(self.lower, self.upper))
+        if not any(self.weights.values()):
             raise EditError("A linear constraint needs at least one weight that is not 0.")
 
     def __call__(self, model: pyo.ConcreteModel) -> None:
@@ -96,8 +96,8 @@ class Shrink:
     kind: Literal["shrink"] = field(default="shrink", repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        check_number("A penalty's weight", self.weight, at_least=0)
-        check_number("toward", self.toward)
+        weight = check_number("A penalty's weight", self.weight, at_least=0)
+        _keep(self, weight=weight, toward=check_number("toward", self.toward))
 
     def __call__(self, model: pyo.ConcreteModel) -> None:
         model.penalty.expr += self.weight * (_coefficient(model, self.name) - self.toward) ** 2
@@ -120,12 +120,14 @@ class AtMost:
     kind: Literal["at_most"] = field(default="at_most", repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        check_count("The number of covariates", self.count, at_least=0)
-        check_number("limit", self.limit, above=0)
+        count = check_count("The number of covariates", self.count, at_least=0)
+        _keep(self, count=count, limit=check_number("limit", self.limit, above=0))
 
     def __call__(self, model: pyo.ConcreteModel) -> None:
         parts = model.origin.space.covariates
         pairs = [(j, covariate) for j, some in enumerate(parts, start=1) for covariate in some]
+        if not pairs:
+            return
         block = _new_block(model, "at_most")
         block.big_m = pyo.Param(initialize=self.limit)
         block.used = pyo.Var(list(dict.fromkeys(v for _, v in pairs)), domain=pyo.Binary)
@@ -148,9 +150,11 @@ class IntegerPoints:
     kind: Literal["points"] = field(default="points", repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        check_count("The largest number of points", self.limit)
-        for step in self.step.values() if isinstance(self.step, Mapping) else [self.step]:
-            check_number("A scorecard's step", step, above=0)
+        _keep(self, limit=check_count("The largest number of points", self.limit))
+        if hasattr(self.step, "items"):
+            _keep(self, step=_by_name("step", self.step, above=0))
+        else:
+            _keep(self, step=check_number("A scorecard's step", self.step, above=0))
 
     def __call__(self, model: pyo.ConcreteModel) -> None:
         steps = self.step
@@ -187,14 +191,24 @@ def _unknown_name(model: pyo.ConcreteModel, name: str) -> EditError:
 
 def _new_block(model: pyo.ConcreteModel, name: str) -> pyo.Block:
     block = pyo.Block()
-    model.add_component(unique_component_name(model, name), block)
+    model.add_component(free_name(model, name), block)
     return block
 
 
-def _check_sides(lower: float | None, upper: float | None) -> None:
-    if lower is None and upper is None:
-        raise EditError("Give a lower bound, an upper bound or both.")
-    if lower is not None and lower != -math.inf:
-        check_number("A lower bound", lower)
-    if upper is not None:
-        check_number("An upper bound", upper, allow_infinity=True)
+def _keep(record: object, **checked: object) -> None:
+    """Store checked values as plain Python ones, which print and save alike from any source."""
+    vars(record).update(checked)
+
+
+def _by_name(what: str, numbers: Any, above: float = -math.inf) -> dict[str, float]:
+    if not hasattr(numbers, "items"):
+        raise EditError(f"Give each {what} by name, as in {{'age': 2}}; got {numbers!r}.")
+    return {n: check_number(f"The {what} of {n!r}", x, above=above) for n, x in numbers.items()}
+
+
+def _sides(lower: float | None, upper: float | None) -> dict[str, float | None]:
+    low = None if lower in (None, -math.inf) else check_number("A lower bound", lower)
+    high = None if upper in (None, math.inf) else check_number("An upper bound", upper)
+    if low is None and high is None:
+        raise EditError("Give a finite lower bound, a finite upper bound or both.")
+    return {"lower": low, "upper": high}

@@ -36,7 +36,9 @@ def check_exact(row_count: int, c: float, k: float) -> None:
         )
 
 
-def build_exact(problem: RobustProblem, start: Array) -> pyo.ConcreteModel:
+def build_exact(
+    problem: RobustProblem, start: Array, limit: float | None = None
+) -> pyo.ConcreteModel:
     """The rule with the smallest 0-1 risk, initialised at the rule `start`.
 
     With shares w, scaled effects e, and M[i] large enough for row i::
@@ -49,7 +51,8 @@ def build_exact(problem: RobustProblem, start: Array) -> pyo.ConcreteModel:
 
     At c = 1 the loss is ``-sum_i w[i] * e[i] * (2 * treat[i] - 1)``. A score of zero would permit
     any decision, so a proven bound covers only the rules that keep every score `margin` from zero.
-    Decisions do not depend on the rule's scale, so there is no ridge penalty.
+    Decisions do not depend on the rule's scale, so there is no ridge penalty. By default `limit` is
+    twice the start's largest coefficient, and at least 1.
     """
     check_exact(len(problem.rows), problem.c, problem.k)
     model = pyo.ConcreteModel(name="exact")
@@ -58,7 +61,7 @@ def build_exact(problem: RobustProblem, start: Array) -> pyo.ConcreteModel:
     model.rows = pyo.Set(initialize=sorted(ids), dimen=1)
     add_scores(model)
     features = problem.signed * problem.signed[:, :1]
-    limit = max(2 * float(np.abs(start).max()), 1.0)
+    limit = limit or max(2 * float(np.abs(start).max()), 1.0)
     margin = _MARGIN_PER_LIMIT * limit
     model.limit, model.margin = pyo.Param(initialize=limit), pyo.Param(initialize=margin)
     for variable, value in zip(model.theta.values(), start.tolist(), strict=True):

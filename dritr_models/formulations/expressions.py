@@ -1,5 +1,6 @@
 """Pyomo expressions as flat lists in postfix order, to store them or to restate them elsewhere."""
 
+import json
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ _IN_PYOMO = {
     **{name: getattr(pyo, name) for name in FUNCTIONS},
     "sum": lambda *terms: pyo.quicksum(terms),
 }
+ARITIES = dict.fromkeys(_IN_PYOMO, 1) | {"sum": None, "multiply": 2, "divide": 2, "power": 2}
+"""Each operation's number of arguments; None for any."""
 _NAMES = {
     nodes.SumExpression: "sum",
     nodes.ProductExpression: "multiply",
@@ -38,6 +41,18 @@ class Operation(NamedTuple):
     arity: int
 
 
+_TIMES = Operation("multiply", 2)
+
+
+def label_of(part: Any) -> str:
+    """A variable's or constraint's name, with its index as JSON: ``coef["age"]``, ``split[3]``."""
+    component, index = part.parent_component(), part.index()
+    if not component.is_indexed():
+        return component.name
+    keys = index if isinstance(index, tuple) else (index,)
+    return component.name + json.dumps(keys, ensure_ascii=False, default=str)
+
+
 def flatten(expression: Any, refer: Callable[[Any], Any]) -> list[Any]:
     """Numbers, operations, and `refer(part)` for variables and named expressions.
 
@@ -46,7 +61,10 @@ def flatten(expression: Any, refer: Callable[[Any], Any]) -> list[Any]:
     tokens, pending = [], [expression]
     while pending:
         node = pending.pop()
-        if not pyo.is_potentially_variable(node):
+        if type(node) is nodes.MonomialTermExpression:  # by far the commonest
+            factor, variable = node.args
+            tokens += _TIMES, refer(variable), float(pyo.value(factor))
+        elif not pyo.is_potentially_variable(node):
             tokens.append(float(pyo.value(node)))
         elif node.is_variable_type():
             tokens.append(refer(node))

@@ -31,6 +31,14 @@ _INTERIOR_POINT: dict[str, Option] = {
 }
 
 
+class MissingSolverError(SolverError):
+    """The solver that is needed is not installed."""
+
+
+class UnsuitedSolverError(SolverError):
+    """The chosen solver does not handle the model's class."""
+
+
 @dataclass(frozen=True)
 class Solver:
     """A solver with its settings."""
@@ -45,6 +53,10 @@ class Solver:
     """An executable's name or path."""
     options: Mapping[str, Option] = field(default_factory=dict)
     time_option: str | None = None
+
+    @property
+    def ordered_classes(self) -> list[str]:
+        return [name for name in get_args(ModelClass) if name in self.classes]
 
     @property
     def executable(self) -> str | None:
@@ -115,18 +127,18 @@ def choose_solver(wanted: Solver | None, model_class: str) -> Solver:
         for solver in able:
             if solver.is_installed:
                 return solver
-        raise SolverError(
-            f"This model is a {model_class}, and no installed solver handles that. "
+        raise MissingSolverError(
+            f"This model is of class {model_class}, and no installed solver handles that. "
             f"Install {able[0].name}: {able[0].install}"
         )
     if model_class not in wanted.classes:
-        raise SolverError(
-            f"{wanted.name} cannot solve this model, a {model_class}; it handles "
-            f"{', '.join(sorted(wanted.classes))}. Use solver 'auto', or one of "
-            f"{listing(solver.name for solver in able)} ({able[0].install})."
+        raise UnsuitedSolverError(
+            f"{wanted.name} cannot solve this model, of class {model_class}; it handles "
+            f"{', '.join(wanted.ordered_classes)}. Use solver 'auto', or one of "
+            f"{listing(solver.name for solver in able)}. To get {able[0].name}: {able[0].install}"
         )
     if not wanted.is_installed:
-        raise SolverError(
+        raise MissingSolverError(
             f"Solver {wanted.name!r} was not found. "
             f"{wanted.install or 'Run `dritr solvers` to see the ones that are installed.'}"
         )
@@ -149,11 +161,16 @@ def _load_profile(path: Path) -> Solver:
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Cannot read solver profile {path}: {error}") from error
     base = _by_name(profile.solver)
+    if profile.executable and base.module:
+        raise InputError(f"Solver profile {path} names an executable, but {base.name} has none.")
+    program = profile.executable and os.path.expanduser(profile.executable)
+    if program and os.path.dirname(program):  # a path is read from the profile's own folder
+        program = str(path.parent.resolve() / program)
     return replace(
         base,
         name=path.stem,
         classes=frozenset(profile.classes or base.classes),
-        program=profile.executable or base.program,
+        program=program or base.program,
         options={**base.options, **profile.options},
         time_option=profile.time_option or base.time_option,
     )

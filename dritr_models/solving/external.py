@@ -18,7 +18,7 @@ from dritr_models.core.arrays import Array
 from dritr_models.core.errors import LicenceError, SolverError
 from dritr_models.solving.catalogue import Solver
 from dritr_models.solving.matrix import MatrixForm
-from dritr_models.solving.reply import Claim, Reply
+from dritr_models.solving.reply import OUTPUT_LOCK, Claim, Reply
 
 _CLAIMS = {
     "optimal": Claim.OPTIMAL,
@@ -44,6 +44,7 @@ def run_external(
     log, began = io.StringIO(), time.perf_counter()
     try:
         with (
+            OUTPUT_LOCK,
             LoggingIntercept(log, "pyomo"),
             capture_output(log, capture_fd=True),
             CtypesEnviron(**_library_path(solver)),

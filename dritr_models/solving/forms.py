@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
@@ -14,9 +15,13 @@ from dritr_models.data.rules import Rule
 from dritr_models.formulations.editing import Reach
 from dritr_models.formulations.exact import build_exact
 from dritr_models.formulations.joint import build_joint
+from dritr_models.formulations.rule_block import Origin
 from dritr_models.solving.bsum import Run
+from dritr_models.solving.catalogue import Solver
 from dritr_models.solving.convex import ConvexFit
-from dritr_models.solving.engine import Engine, Point
+from dritr_models.solving.engine import Engine, Point, read_point
+from dritr_models.solving.matrix import read_model
+from dritr_models.solving.verified import solve_form
 
 EXACT_SECONDS = 60.0
 """The exact model's time limit, when none is given."""
@@ -109,11 +114,11 @@ def solve_exact(problem: RobustProblem, start: Point, engine: Engine) -> tuple[P
     if start_objective < objective - 1e-12:
         point, objective = replace(start, answer=point.answer), start_objective
     solution = describe_point(point, engine, "exact", objective, len(problem.rows))
-    message = (
-        f"The bound covers rules with standardised coefficients within ±{model.limit.value:.3g} "
-        f"that keep every score at least {model.margin.value:.3g} from zero."
-    )
-    return point, replace(solution, message=message)
+    if solution.bound is None and engine.reach < Reach.ROWS and pyo.is_constant(model.penalty.expr):
+        # The solver had no time for a bound, but no rule beats getting every decision right.
+        bound = decision_risk(problem, np.ones(len(problem.rows))) + pyo.value(model.penalty)
+        solution = replace(solution, bound=bound, gap=objective - bound)
+    return point, replace(solution, message=_caveat(model))
 
 
 def solve(
@@ -125,19 +130,56 @@ def solve(
 
     The answer is checked, and loaded into the model. The rule's ``solution`` says how it was found.
     """
+    point, engine = solve_built(model, solver, time_limit)
+    assert point.answer is not None
+    return rule_of(model, point, engine, point.answer.objective)
+
+
+def check_built(model: pyo.ConcreteModel, user: str) -> Any:
+    """The origin of a model that an estimator built."""
     origin = getattr(model, "origin", None)
-    if origin is None or origin.rule is None:
-        raise InputError("solve needs a model that an estimator's build_model returned.")
-    if origin.form == "exact" and time_limit is None:
+    if not isinstance(origin, Origin) or origin.rule is None:
+        raise InputError(
+            f"{user} needs a model that an estimator's build_model returned. For a model from "
+            "build_worst_case, use solve_worst_case."
+        )
+    return origin
+
+
+def solve_built(
+    model: pyo.ConcreteModel,
+    solver: str | os.PathLike[str] | Solver,
+    time_limit: float | None,
+    *,
+    warm: bool = True,
+) -> tuple[Point, Engine]:
+    """Solve a model that an estimator built, as it stands."""
+    if check_built(model, "solve").form == "exact" and time_limit is None:
         time_limit = EXACT_SECONDS
-    engine = Engine.configure(solver, time_limit)
-    point = engine.solve(model)
-    assert point.answer is not None and point.original is not None
-    solution = describe_point(point, engine, origin.form, point.answer.objective, len(model.rows))
-    if origin.form == "majorant":
-        message = (
-            "This is one convex step of BSUM, not a converged fit. For that, give the same change "
+    engine, form = Engine.configure(solver, time_limit), read_model(model)
+    answer = solve_form(model, form, engine.solver, engine.clock.limit, warm=warm)
+    engine.clock.in_solvers += answer.seconds
+    return read_point(model, form, answer), engine
+
+
+def rule_of(model: pyo.ConcreteModel, point: Point, engine: Engine, objective: float) -> Rule:
+    """The rule of a solved model, with the record of how it was solved."""
+    origin = model.origin
+    solution = describe_point(point, engine, origin.form, objective, len(model.rows))
+    solution = replace(solution, message=_caveat(model))
+    return origin.rule.with_coefficients(point.original, solution)
+
+
+def _caveat(model: pyo.ConcreteModel) -> str:
+    """What a solution of this form does not say."""
+    if model.origin.form == "majorant":
+        return (
+            "This is one convex step of BSUM, not a converged fit. For that, give any change "
             "to the estimator as edits=[...]."
         )
-        solution = replace(solution, message=message)
-    return origin.rule.with_coefficients(point.original, solution)
+    if model.origin.form == "exact":
+        return (
+            f"The bound covers rules with standardised coefficients within ±{model.limit.value:.3g} "
+            f"that keep every score at least {model.margin.value:.3g} from zero."
+        )
+    return ""

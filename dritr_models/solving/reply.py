@@ -1,9 +1,13 @@
 """What a solver said, before any of it is believed."""
 
+import threading
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from dritr_models.core.arrays import Array
+
+OUTPUT_LOCK = threading.Lock()
+"""Held while a solver's printing is diverted, which affects the whole process."""
 
 
 class Claim(Enum):

@@ -19,7 +19,7 @@ from dritr_models.core.errors import SolverError
 from dritr_models.formulations.expressions import ARITHMETIC, flatten, rebuild
 from dritr_models.solving.catalogue import Option
 from dritr_models.solving.matrix import MatrixForm
-from dritr_models.solving.reply import Claim, Reply
+from dritr_models.solving.reply import OUTPUT_LOCK, Claim, Reply
 
 _CLAIMS = {
     "optimal": Claim.OPTIMAL,
@@ -36,6 +36,8 @@ _PLAIN_SEARCH = {
     "constraints/nonlinear/propfreq": -1,
 }
 """With tangents added at every node, a scorecard solves about 15 times faster."""
+_PATIENCE = 1000
+"""The nodes without a better point after which a continuous search gives up."""
 _OPERATIONS = {
     **ARITHMETIC,
     **{name: getattr(scip, name) for name in ("exp", "log", "sqrt", "sin", "cos")},
@@ -57,6 +59,8 @@ def run_scip(
         model.setPresolve(scip.SCIP_PARAMSETTING.FAST)
         model.setSeparating(scip.SCIP_PARAMSETTING.OFF)
         model.setParams(_PLAIN_SEARCH)
+    if form.model_class == "NLP":  # a global proof for the joint model is out of reach
+        model.setParam("limits/stallnodes", _PATIENCE)
     for name, value in {**options, **({"limits/time": seconds} if seconds else {})}.items():
         try:
             model.setParam(name, value)
@@ -80,7 +84,8 @@ def _optimise(model: scip.Model) -> str:
         path = Path(folder, "scip.log")
         model.setLogfile(str(path))
         try:
-            with redirect_fd(2, synchronize=False):  # SCIP's LP solver prints there, unasked
+            # SCIP's LP solver prints to standard error, unasked.
+            with OUTPUT_LOCK, redirect_fd(2, synchronize=False):
                 model.optimizeNogil()
         except Exception as error:
             raise SolverError(f"SCIP failed: {error} Try another solver.") from error
@@ -151,7 +156,7 @@ def _squares(form: MatrixForm) -> list[tuple[Array, Any]]:
 
 
 def _suggest(model: scip.Model, columns: list[Any], form: MatrixForm, start: Array) -> None:
-    """Offer the start's integers, or for a model with none the whole start, for SCIP to complete."""
+    """Offer the start's integers, or all of an NLP's start, for SCIP to complete."""
     wanted = form.integer if form.integer.any() else form.continuous_class == "NLP"
     known = np.flatnonzero(wanted & np.isfinite(start))
     if len(known):

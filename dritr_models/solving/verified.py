@@ -23,6 +23,7 @@ FEASIBILITY = 2e-6
 OPTIMALITY = 1e-6
 SEARCH_SECONDS = 300.0
 """The limit on one integer or non-convex solve, when none is given: it might never end."""
+_SETTLING_SECONDS = 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -238,6 +239,11 @@ def _settle_integers(model: pyo.ConcreteModel, form: MatrixForm, solver: Solver,
     )
     if fixed.model_class in METHODS and (settled := solve_quietly(model, fixed)) is not None:
         return settled
+    if fixed.model_class not in METHODS and (whole != x).any():
+        reply = next(_replies(model, fixed, solver, _SETTLING_SECONDS, whole))
+        if reply.claim is Claim.OPTIMAL and not _find_fault(model, fixed, solver, reply, None)[0]:
+            assert reply.x is not None
+            return reply.x
     form.load_values(whole)
     if form.violation(whole) > 100 * FEASIBILITY:
         raise SolverError(

@@ -1,0 +1,45 @@
+"""`dritr export`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dritr_models.cli.output import INPUT, OUTPUT, check_outputs, echo_json, json_option
+from dritr_models.cli.request import fit_options, read_request
+
+
+@click.command()
+@click.argument("data", type=INPUT)
+@fit_options
+@click.option("--form", type=click.Choice(["convex", "majorant", "joint", "exact"]),
+              help="The model to write.  [the one that the method solves]")  # fmt: skip
+@click.option("--iteration", type=int, help="The BSUM iteration, from 0.  [the fitted rule]")
+@click.option("--out", type=OUTPUT, help="A .mps, .lp, .nl or .gms file, a .json instance, or a "
+              ".txt statement.  [print the statement]")  # fmt: skip
+@json_option
+def export(data: Path, out: Path | None, as_json: bool, **options: Any) -> None:
+    """Write the full model of a fit to the trial in DATA."""
+    from dritr_models.exchange import exports
+    from dritr_models.exchange.instances import Instance
+    from dritr_models.exchange.statement import describe
+    from dritr_models.solving.matrix import read_model
+
+    files = exports.files_of(out) if out else []
+    check_outputs([*files], [data])
+    wanted = {key: x for key in ("form", "iteration") if (x := options.pop(key)) is not None}
+    request = read_request(data, options)
+    estimator = request.estimator
+    model = estimator.build_model(request.X, request.y, **request.arguments, **wanted)
+    if out and out.suffix.lower() == ".json":
+        Instance.from_model(model).with_reference(estimator.solver, estimator.time_limit).save(out)
+    elif out:
+        exports.export(model, out)
+    form, model_class = model.origin.form, read_model(model).model_class
+    if as_json:
+        result = {"form": form, "class": model_class, "files": list(map(str, files))}
+        echo_json(result if out else result | {"statement": describe(model)})
+    elif out:
+        click.echo(f"Wrote the {form} model ({model_class}) to {' and '.join(map(str, files))}.")
+    else:
+        click.echo(describe(model))

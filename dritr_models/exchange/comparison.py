@@ -1,0 +1,113 @@
+"""Instances by solvers: the same full model for each, with every answer checked."""
+
+import os
+from collections.abc import Iterable, Mapping
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from dritr_models.core.checks import check_number
+from dritr_models.core.errors import (
+    DritrError,
+    InfeasibleError,
+    InputError,
+    LicenceError,
+    TimeLimitError,
+    UnboundedError,
+)
+from dritr_models.core.progress import progress
+from dritr_models.exchange.instances import Instance, SolverName
+from dritr_models.solving.catalogue import KNOWN, MissingSolverError, UnsuitedSolverError
+from dritr_models.solving.matrix import read_model
+
+COLUMNS = (
+    "instance", "class", "solver", "status", "objective", "gap", "violation", "agreement",
+    "seconds", "message",
+)  # fmt: skip
+TOLERANCE = 1e-6
+_FAILURES = {
+    MissingSolverError: "not_installed",
+    UnsuitedSolverError: "unsupported",
+    LicenceError: "licence",
+    TimeLimitError: "no_answer",
+    InfeasibleError: "infeasible",
+    UnboundedError: "unbounded",
+}
+Source = Instance | str | os.PathLike[str]
+_SOURCE = (Instance, str, os.PathLike)
+
+
+def compare(
+    instances: Source | Iterable[Source] | Mapping[str, Source],
+    solvers: SolverName | Iterable[SolverName] | None = None,
+    time_limit: float = 60.0,
+) -> pd.DataFrame:
+    """One row for each instance and solver. A solver that is missing or fails gets a row too.
+
+    `instances` are instances, files or folders of .json files. `solvers` are names, profiles or
+    folders of .toml profiles; by default, every solver that ``dritr solvers`` lists.
+    """
+    check_number("time_limit", time_limit, above=0)
+    loaded = _load(instances)
+    classes = {name: read_model(one.build_model()).model_class for name, one in loaded.items()}
+    chosen = _expand(KNOWN if solvers is None else solvers, ".toml")
+    rows = [
+        {"instance": name, "class": classes[name], "solver": _solver_name(solver)}
+        | _attempt(loaded[name], solver, time_limit)
+        for name, solver in progress(list(product(loaded, chosen)), "Solving")
+    ]
+    return pd.DataFrame(rows, columns=list(COLUMNS))
+
+
+def disagreements(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows of a comparison where a solver failed, or a finished search missed the reference."""
+    failed = table["status"].isin(["failed", "infeasible", "unbounded"])
+    finished = table["status"].isin(["optimal", "stationary"])
+    return table[failed | (finished & (table["gap"].abs() > TOLERANCE))]
+
+
+def _attempt(instance: Instance, solver: SolverName, seconds: float) -> dict[str, Any]:
+    try:
+        rule, violation = instance.attempt(solver, seconds)
+    except DritrError as error:
+        return {"status": _FAILURES.get(type(error), "failed"), "message": str(error)}
+    assert rule.solution is not None
+    return instance.against_reference(rule) | {
+        "status": str(rule.solution.status),
+        "objective": rule.solution.objective,
+        "violation": violation,
+        "seconds": rule.solution.solver_seconds,
+        "message": "",
+    }
+
+
+def _load(instances: Any) -> dict[str, Instance]:
+    if not isinstance(instances, Mapping):
+        sources = _expand(instances, ".json")
+        stems = [Path(s).stem if not isinstance(s, Instance) else s.form for s in sources]
+        instances = {
+            f"{stem} ({number})" if stems.count(stem) > 1 else stem: source
+            for number, (stem, source) in enumerate(zip(stems, sources, strict=True), start=1)
+        }
+    return {n: s if isinstance(s, Instance) else Instance.load(s) for n, s in instances.items()}
+
+
+def _expand(sources: Any, suffix: str) -> list[Any]:
+    """One source or many as a list, with each folder replaced by its files."""
+    found = []
+    for source in [sources] if isinstance(sources, _SOURCE) else sources:
+        if not isinstance(source, _SOURCE):
+            raise InputError(f"Expected a name, a path or an Instance; got {source!r}.")
+        if isinstance(source, Instance) or source in KNOWN or not Path(source).is_dir():
+            found.append(source)
+        elif files := sorted(Path(source).glob(f"*{suffix}")):
+            found += files
+        else:
+            raise InputError(f"The folder {source} holds no {suffix} files.")
+    return found
+
+
+def _solver_name(solver: SolverName) -> str:
+    return Path(solver).stem if str(solver).lower().endswith(".toml") else str(solver)

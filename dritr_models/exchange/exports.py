@@ -1,0 +1,133 @@
+"""Writing a model for another tool: MPS, LP, NL, GAMS, an instance, or a readable statement."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyomo.environ as pyo
+from pyomo.opt import WriterFactory
+
+from dritr_models.core.checks import listing
+from dritr_models.core.errors import InputError
+from dritr_models.data.documents import FilePath, replacing, write_text
+from dritr_models.data.writing import write_table
+from dritr_models.exchange.instances import Instance, warn_of_patient_rows
+from dritr_models.exchange.statement import describe
+from dritr_models.formulations.expressions import label_of
+from dritr_models.formulations.rule_block import rule_variables
+from dritr_models.solving.matrix import read_model
+
+
+@dataclass(frozen=True)
+class _Format:
+    writer: str
+    comment: str | None
+    """What begins a comment line. NL has none, but names the model in its first line."""
+    is_nonlinear: bool
+
+
+_FORMATS = {
+    ".mps": _Format("mps", "*", False),
+    ".lp": _Format("lp", "\\", False),
+    ".nl": _Format("nl", None, True),
+    ".gms": _Format("gams", "*", True),
+}
+SUFFIXES = (*_FORMATS, ".json", ".txt")
+
+
+def export(model: pyo.ConcreteModel, path: FilePath) -> pd.DataFrame | None:
+    """Write `model` in the format that the suffix of `path` names.
+
+    For a solver's format, the table from the file's labels to the model's names is returned, and
+    written beside it as ``<path>.labels.csv``. An instance (.json) is solved for its reference.
+    """
+    if not isinstance(model, pyo.ConcreteModel):
+        raise InputError(f"export needs a model from build_model; got {type(model).__name__}.")
+    target, *beside = files_of(path)
+    if beside:
+        return _write_for_solver(model, target, beside[0])
+    if target.suffix.lower() == ".json":
+        Instance.from_model(model).with_reference().save(target)
+    else:
+        write_text(target, describe(model) + "\n")
+    return None
+
+
+def files_of(path: FilePath) -> list[Path]:
+    """The files that exporting to `path` writes."""
+    target = Path(path)
+    if target.suffix.lower() not in SUFFIXES:
+        raise InputError(f"Cannot tell the format of {target}. End it in {listing(SUFFIXES)}.")
+    labels = target.with_name(f"{target.name}.labels.csv")
+    return [target, labels] if target.suffix.lower() in _FORMATS else [target]
+
+
+def _write_for_solver(model: pyo.ConcreteModel, target: Path, labels: Path) -> pd.DataFrame:
+    model, chosen = _with_every_coefficient(model), _FORMATS[target.suffix.lower()]
+    model_class = read_model(model).model_class
+    if model_class.endswith("NLP") and not chosen.is_nonlinear:
+        raise InputError(
+            f"The {model.name} model is of class {model_class}, which a {target.suffix} file "
+            "cannot hold. Export it as .nl or .gms."
+        )
+    options = {} if chosen.writer == "nl" else {"labeler": _Labeler()}
+    with replacing(target) as scratch:
+        symbols = WriterFactory(chosen.writer)(model, str(scratch), lambda _: True, options)[1]
+        if chosen.comment:
+            form = _safe(model.origin.form if hasattr(model, "origin") else model.name)
+            heading = f"dritr-models: the {form} model ({model_class}). It holds patient rows."
+            scratch.write_bytes(f"{chosen.comment} {heading}\n".encode() + scratch.read_bytes())
+        table = _label_table(model, symbols)
+        write_table(table, labels)
+    warn_of_patient_rows(target, len(getattr(model, "rows", ())))
+    return table
+
+
+def _with_every_coefficient(model: pyo.ConcreteModel) -> pyo.ConcreteModel:
+    """The writers leave a fixed variable out, so a fixed coefficient gets equal bounds instead."""
+    if not hasattr(model, "origin") or not any(v.fixed for v in rule_variables(model)):
+        return model
+    read_model(model)  # it refuses a variable that is fixed without a value
+    copy = model.clone()
+    for variable in filter(lambda v: v.fixed, rule_variables(copy)):
+        value, (low, high) = variable.value, variable.bounds
+        variable.unfix()
+        variable.setlb(value if low is None else max(low, value))
+        variable.setub(value if high is None else min(high, value))
+    return copy
+
+
+class _Labeler:
+    """Short ASCII labels. The number keeps them apart, from each other and from reserved words."""
+
+    def __init__(self) -> None:
+        self._labels: dict[int, str] = {}
+
+    def __call__(self, part: Any) -> str:
+        if id(part) not in self._labels:
+            letter = "x" if part.is_variable_type() else "r"
+            self._labels[id(part)] = f"{letter}{len(self._labels)}_{_safe(label_of(part))}"
+        return self._labels[id(part)]
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "_", name)[:40].strip("_")
+
+
+def _label_table(model: pyo.ConcreteModel, symbols: Any) -> pd.DataFrame:
+    """MPS and LP files give a constraint's label a prefix, and a range two rows: the aliases."""
+    aliased = {
+        id(part) for label, part in symbols.aliases.items() if label.startswith(("c_", "r_"))
+    }
+    parts = {label: part for label, part in symbols.bySymbol.items() if id(part) not in aliased}
+    parts |= {label: part for label, part in symbols.aliases.items() if id(part) in aliased}
+    rule = rule_variables(model) if hasattr(model, "origin") else []
+    coefficients = {id(variable): variable.index() or "intercept" for variable in rule}
+    rows = [
+        (label, part.ctype.__name__.lower(), label_of(part), coefficients.get(id(part), ""))
+        for label, part in parts.items()
+        if part.model() is model
+    ]
+    return pd.DataFrame(rows, columns=["label", "kind", "name", "coefficient"])

@@ -1,0 +1,216 @@
+"""An instance: one full model as data, with a reference result. Loading one runs no code."""
+
+import os
+import warnings
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pyomo.environ as pyo
+
+from dritr_models.core.arrays import Array
+from dritr_models.core.errors import DritrWarning, InputError
+from dritr_models.core.problems import ConvexProblem, RobustProblem
+from dritr_models.core.risk import RampRisk, decision_risk
+from dritr_models.data.documents import FilePath, read_document, write_text
+from dritr_models.data.rules import Rule
+from dritr_models.exchange import schema
+from dritr_models.exchange.changes import apply_changes, find_changes, keeps_the_loss
+from dritr_models.formulations.convex import build_convex
+from dritr_models.formulations.editing import applied_edits, apply_edits
+from dritr_models.formulations.edits import EditRecord
+from dritr_models.formulations.exact import build_exact
+from dritr_models.formulations.joint import build_joint
+from dritr_models.solving.convex import solve_convex
+from dritr_models.solving.engine import Engine, Point
+from dritr_models.solving.forms import check_built, describe_convex, rule_of, solve_built
+from dritr_models.solving.matrix import read_model
+
+SolverName = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """A model that can be saved, sent, rebuilt and solved again."""
+
+    form: schema.Form
+    problem: ConvexProblem | RobustProblem = field(repr=False)
+    rule: Rule = field(repr=False)
+    """The method, its settings and the rule's features, with no coefficients yet."""
+    edits: tuple[EditRecord, ...] = ()
+    changes: schema.Changes | None = field(default=None, repr=False)
+    """The effect of every edit that is not a record."""
+    start: Array | None = field(default=None, repr=False)
+    """The standardised rule at which a joint or exact model is initialised."""
+    limit: float | None = field(default=None, repr=False)
+    """The exact model's bound on standardised coefficients."""
+    reference: schema.Reference | None = None
+    description: str = ""
+
+    @classmethod
+    def from_model(cls, model: pyo.ConcreteModel, description: str = "") -> Self:
+        """The instance of a model from ``build_model``, with its edits and any changes by hand."""
+        origin = check_built(model, "An instance")
+        read_model(model)  # it refuses what a solver would not see, and so a file would not hold
+        has_start = isinstance(origin.problem, RobustProblem)
+        base = cls(
+            form=origin.form,
+            problem=origin.problem,
+            rule=origin.rule,
+            edits=tuple(edit for edit in applied_edits(model) if isinstance(edit, EditRecord)),
+            start=np.array([v.value or 0.0 for v in model.theta.values()]) if has_start else None,
+            limit=float(model.limit.value) if origin.form == "exact" else None,
+            description=description,
+        )
+        return replace(base, changes=find_changes(model, base.build_model()))
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, X: Any, y: Any = None, **arguments: Any) -> Self:
+        """The instance for the arguments of ``build_model``, with a reference result."""
+        instance = cls.from_model(estimator.build_model(X, y, **arguments))
+        return instance.with_reference(estimator.solver, estimator.time_limit)
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read and validate a file that `save` or ``dritr export`` wrote."""
+        file = read_document(
+            path,
+            schema.InstanceFile,
+            kind="instance",
+            version=schema.VERSION,
+            max_megabytes=schema.MAX_MEGABYTES,
+        )
+        return cls(
+            form=file.form,
+            problem=file.to_problem(),
+            rule=file.rule,
+            edits=tuple(file.edits),
+            changes=file.changes,
+            start=None if file.start is None else np.array(file.start),
+            limit=file.limit,
+            reference=file.reference,
+            description=file.description,
+        )
+
+    def save(self, path: FilePath) -> None:
+        """Write the instance as JSON, and warn that it holds patient rows."""
+        problem = self.problem
+        file = schema.InstanceFile(
+            format="dritr-instance",
+            version=schema.VERSION,
+            description=self.description,
+            form=self.form,
+            rule=self.rule,
+            edits=list(self.edits),
+            changes=self.changes,
+            reference=self.reference,
+            start=None if self.start is None else self.start.tolist(),
+            limit=self.limit,
+            problem=schema.Regression.of(problem)
+            if isinstance(problem, ConvexProblem)
+            else schema.Decisions.of(problem),
+            patients=schema.Patients.of(problem.space),
+        )
+        text = file.model_dump_json() + "\n"
+        if len(text.encode()) > schema.MAX_MEGABYTES * 2**20:
+            raise InputError(
+                f"This instance is over {schema.MAX_MEGABYTES} MB, the limit for instance files. "
+                "Export the model as .mps or .nl, or use a sample of the rows."
+            )
+        write_text(path, text)
+        warn_of_patient_rows(path, len(problem.space.patients))
+
+    def build_model(self) -> pyo.ConcreteModel:
+        """A new copy of the full model, which `solve` and `export` accept."""
+        if isinstance(self.problem, ConvexProblem):
+            model = build_convex(self.problem)
+        elif self.form == "joint":
+            model = build_joint(RampRisk.at(self.problem, np.asarray(self.start)))
+        else:
+            model = build_exact(self.problem, np.asarray(self.start), self.limit)
+        model.name = model.origin.form = self.form
+        model.origin.rule = self.rule
+        apply_edits(model, self.edits)
+        try:
+            if self.changes:
+                apply_changes(model, self.changes)
+        except (LookupError, ArithmeticError, TypeError, ValueError) as error:
+            raise InputError(
+                f"The instance is damaged: its changes do not fit its model ({error!r}). "
+                "Restore the file or write it again."
+            ) from error
+        return model
+
+    def solve(self, solver: SolverName = "auto", time_limit: float | None = None) -> Rule:
+        """Solve the full model, and return its rule."""
+        return self.attempt(solver, time_limit, warm=True)[0]
+
+    def attempt(
+        self, solver: Any, time_limit: float | None, *, warm: bool = False
+    ) -> tuple[Rule, float]:
+        """The full model's rule, and the largest violation of a constraint.
+
+        The joint model always begins at `start`, because that decides which optimum is meant.
+        """
+        model = self.build_model()
+        point, engine = solve_built(model, solver, time_limit, warm=warm or self.form == "joint")
+        assert point.answer is not None
+        recomputed = keeps_the_loss(self.changes)
+        objective = self._objective(point) if recomputed else point.answer.objective
+        return rule_of(model, point, engine, objective), point.answer.violation
+
+    def with_reference(self, solver: SolverName = "auto", time_limit: float | None = None) -> Self:
+        """This instance with a reference result, found as a fit would find it."""
+        problem = self.problem
+        if isinstance(problem, ConvexProblem) and self.changes is None:
+            engine = Engine.configure(solver, time_limit)
+            fit = solve_convex(
+                problem, engine.with_edits(self.edits, problem.space, problem.extra_names)
+            )
+            solution = describe_convex(fit, engine, problem.unit, len(problem.rows))
+            rule = self.rule.with_coefficients(np.asarray(fit.point.original), solution)
+        else:
+            rule = self.solve(solver, time_limit)
+        assert rule.solution is not None
+        reference = schema.Reference(
+            solver=rule.solution.solver,
+            status=rule.solution.status,
+            objective=float(rule.solution.objective),
+            bound=None if rule.solution.bound is None else float(rule.solution.bound),
+            intercept=rule.intercept,
+            coefficients=list(rule.coefficients),
+        )
+        return replace(self, reference=reference)
+
+    def against_reference(self, rule: Rule) -> dict[str, float]:
+        """A solved rule's `gap` above the reference, and the share of decisions in `agreement`.
+
+        The gap is relative to the reference's size plus the objective's unit.
+        """
+        if self.reference is None or rule.solution is None:
+            return {"gap": np.nan, "agreement": np.nan}
+        space, reference = self.problem.space, self.reference
+        ours, theirs = (
+            space.features @ space.to_scaled(one.intercept, np.array(one.coefficients)) > 0
+            for one in (rule, reference)
+        )
+        unit = self.problem.unit if isinstance(self.problem, ConvexProblem) else 1.0
+        gap = (rule.solution.objective - reference.objective) / (abs(reference.objective) + unit)
+        return {"gap": float(gap), "agreement": float(np.mean(ours == theirs))}
+
+    def _objective(self, point: Point) -> float:
+        """The objective of a rule, from the rows themselves rather than the model's variables."""
+        problem = self.problem
+        if isinstance(problem, ConvexProblem):
+            return problem.unit * (problem.fit_value(point.theta) + point.penalty)
+        if self.form == "joint":
+            return RampRisk.at(problem, point.theta).value + point.penalty
+        return decision_risk(problem, problem.signed @ point.theta) + point.penalty
+
+
+def warn_of_patient_rows(path: FilePath, count: int) -> None:
+    warnings.warn(
+        f"{path} holds patient rows ({count:,} of them). Guard it as you do the trial's data.",
+        DritrWarning,
+        stacklevel=3,
+    )
