@@ -19,8 +19,8 @@ _COST = 0.2
 _TRIAL = (
     "The OPT trial (Michalowicz et al. 2006) gave periodontal therapy to half of 823 pregnant "
     "women at four clinics. The outcome is mean pocket depth at the last visit, in mm; smaller is "
-    f"better. Who should get the therapy, if it is worth its trouble only where it gains {_COST} mm "
-    "or more?"
+    f"better. Who should get the therapy, if it is worth its trouble only where it gains {_COST} "
+    "mm or more?"
 )
 _BUDGET = " There is room to treat {:.0%} of the women."
 _CLINIC = (

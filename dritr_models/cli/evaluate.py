@@ -1,6 +1,5 @@
 """`dritr evaluate`."""
 
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +8,7 @@ import click
 from dritr_models.cli.output import INPUT, check_outputs, file_options, json_option, reading
 from dritr_models.cli.request import number_or_column
 from dritr_models.cli.results import Outputs, report_option, show
-from dritr_models.core.errors import DritrWarning, InputError
+from dritr_models.core.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,14 +59,7 @@ def evaluate(
     result = evaluation.evaluate(
         rule, covariates, **inputs, tau=options["tau"], random_state=options["seed"]
     )
-    notes = []
-    if rule.solution and rule.solution.rows == len(result.held.trial):
-        notes.append(
-            f"{data} has exactly as many usable rows as the rule was fitted on. If they are the "
-            "same patients, the gains here are too high: rely on the verdict of dritr fit."
-        )
-        warnings.warn(notes[0], DritrWarning, stacklevel=1)
-    show(Findings.of(rule, result, notes=notes), Outputs(as_json, report))
+    show(Findings.of(rule, result), Outputs(as_json, report))
 
 
 def _read_input(table: "pd.DataFrame", rule: "Rule", role: str, given: str | None) -> Any:

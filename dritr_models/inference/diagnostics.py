@@ -10,6 +10,7 @@ from dritr_models.core.progress import parallel_map
 from dritr_models.data.folds import independent_units
 from dritr_models.data.trial import Trial
 from dritr_models.inference.procedure import Procedure
+from dritr_models.inference.verdict import arm_names
 
 THIN = 0.05
 FIRM = 0.8
@@ -49,7 +50,7 @@ class Overlap:
                 f"{self.thin_share:.1%} of patients had under a {THIN:.0%} chance of one arm, so "
                 "the comparison leans on the outcome model for them."
             )
-        return f"The {source} chance of arm {self.trial.arms[1]} was {chance}. {ending}"
+        return f"The {source} chance of {arm_names(self.trial.arms)[1]} was {chance}. {ending}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

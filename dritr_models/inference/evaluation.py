@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.pipeline import Pipeline
 
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.checks import check_choice, check_count, check_number
@@ -18,11 +19,11 @@ from dritr_models.core.progress import parallel_map
 from dritr_models.core.worst_case import check_radius
 from dritr_models.data.folds import assign_folds
 from dritr_models.data.rules import Rule
-from dritr_models.data.trial import Trial
 from dritr_models.inference import curves, values
 from dritr_models.inference.diagnostics import Overlap, Stability, measure_stability
 from dritr_models.inference.held_out import HeldOut
-from dritr_models.inference.procedure import Procedure, innermost
+from dritr_models.inference.procedure import Procedure, innermost, take_named_columns
+from dritr_models.inference.reuse import was_fitted_on
 from dritr_models.inference.scoring import cost_of, read_fresh
 from dritr_models.inference.verdict import IN_SAMPLE, Verdict, judge, policy_names
 from dritr_models.nuisance.effects import fit_nuisance
@@ -76,7 +77,7 @@ class Evaluation:
 
     @cached_property
     def random_share(self) -> float | None:
-        """The share that the random rival treats: the budget, unless the rule clearly overspends."""
+        """The share that the random rival treats: the budget, unless the rule overspends it."""
         budget = self.settings.get("budget")
         if budget is None:
             return None
@@ -176,6 +177,11 @@ def evaluate(
     The row inputs are those of `fit`. `tau` adds a quantile; a quantile rule has its own.
     """
     fitted = getattr(rule, "best_estimator_", rule)
+    rows = {"propensity": propensity, "sample_weight": sample_weight, "clusters": clusters}
+    rows |= {"y": y, "treatment": treatment}
+    if isinstance(fitted, Pipeline):
+        X, rows = take_named_columns(X, rows)
+        fitted, X = fitted[-1], fitted[:-1].transform(X) if len(fitted) > 1 else X
     fixed = getattr(fitted, "rule_", fitted)
     if not isinstance(fixed, Rule):
         raise InputError(
@@ -183,11 +189,10 @@ def evaluate(
             "Call fit or load_rule first, or use cross_evaluate."
         )
     level, settings = _check_level(level), _with_tau(fixed.settings, tau)
-    rows = {"propensity": propensity, "sample_weight": sample_weight, "clusters": clusters}
-    trial, scores = read_fresh(fixed, X, y, {"treatment": treatment, **rows})
+    trial, scores = read_fresh(fixed, X, rows)
     nuisance = fit_nuisance(trial, _seed(random_state))
     held = HeldOut.of(nuisance, scores[None], nuisance.folds, cost_of(fixed), level)
-    in_sample = hasattr(fitted, "trial_") and _are_same_patients(fitted.trial_, trial)
+    in_sample = was_fitted_on(fixed, getattr(fitted, "trial_", None), trial)
     notes = (*trial.notes, *nuisance.notes, *[repr(IN_SAMPLE)] * in_sample)
     return _announce(Evaluation(held, settings, notes, in_sample=in_sample))
 
@@ -243,23 +248,6 @@ def _cross_fit(procedure: Procedure, fold_of: Index, n_jobs: int | None) -> Arra
     except DritrError as error:
         error.add_note("This happened while the rule was refitted without one fold.")
         raise
-
-
-def _are_same_patients(fitting: Trial, fresh: Trial) -> bool:
-    """Whether most fresh rows are fitting rows, as far as outcomes and covariates can tell."""
-    shared = [name for name in fitting.encoding.names if name in fresh.encoding.names]
-    known, new = (_fingerprints(trial, shared) for trial in (fitting, fresh))
-    if len(np.unique(known)) < 0.9 * len(known):  # equal rows may be different patients
-        return np.array_equal(np.sort(known), np.sort(new))
-    return bool(np.isin(new, known).mean() > 0.5)
-
-
-def _fingerprints(trial: Trial, names: list[str]) -> Array:
-    encoding = trial.encoding
-    chosen = np.array([encoding.names.index(name) for name in names], dtype=np.intp)
-    original = encoding.center[chosen] + encoding.spread[chosen] * trial.features[:, chosen + 1]
-    rows = np.column_stack([trial.outcome, original.round(8) + 0.0]).astype(np.float32)
-    return pd.util.hash_pandas_object(pd.DataFrame(rows), index=False).to_numpy()
 
 
 def _announce(evaluation: Evaluation) -> Evaluation:

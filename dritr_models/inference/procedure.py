@@ -37,11 +37,10 @@ class Procedure:
         if core is estimator:
             return cls(estimator, trial)
         target = {name: x for name, x in arguments.items() if name.startswith("target")}
-        if not isinstance(X, pd.DataFrame):
-            return cls(estimator, trial, np.asarray(X)[trial.rows], target)
-        inputs = [y, *(x for name, x in arguments.items() if name not in target)]
-        named = [get_column(X, x).name for x in inputs if isinstance(x, str)]
-        return cls(estimator, trial, X.drop(columns=named).iloc[trial.rows], target)
+        inputs = {name: x for name, x in arguments.items() if name not in target}
+        table = take_named_columns(X, {"y": y, **inputs})[0]
+        table = table if isinstance(table, pd.DataFrame) else np.asarray(table)
+        return cls(estimator, trial, table.take(trial.rows, axis=0), target)
 
     def refit(self, rows: Index) -> Array:
         """Every row's score under the rule fitted on `rows`, which may repeat."""
@@ -81,6 +80,14 @@ def innermost(estimator: Any) -> Any:
         "cross_evaluate refits an estimator such as DRITR(), or a Pipeline or GridSearchCV around "
         f"one; got {type(estimator).__name__}. For a fixed rule and fresh data, use evaluate."
     )
+
+
+def take_named_columns(X: Any, inputs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Move the inputs that name a column out of `X`, so that no transformer sees them."""
+    named = {role: get_column(X, name) for role, name in inputs.items() if isinstance(name, str)}
+    return X.drop(
+        columns=[column.name for column in named.values()]
+    ) if named else X, inputs | named
 
 
 def encoded_scores(rule: Rule, encoding: Encoding, features: Array) -> Array:

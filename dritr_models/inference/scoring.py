@@ -19,13 +19,13 @@ from dritr_models.nuisance.effects import fit_nuisance
 _COLUMN_ROLES = ("treatment", "propensity", "sample_weight", "clusters")
 
 
-def read_fresh(rule: Rule, X: Any, y: Any, rows: dict[str, Any]) -> tuple[Trial, Array]:
+def read_fresh(rule: Rule, X: Any, rows: dict[str, Any]) -> tuple[Trial, Array]:
     """The usable rows as a trial, and the rule's score for each.
 
     Row inputs that are not given come from the columns of `X` that gave them at the fit. Only the
     fit's covariates are adjusted for: any other column may have been measured after treatment.
     """
-    given, notes = {"y": y, **rows}, tuple[str, ...]()
+    given, notes = dict(rows), tuple[str, ...]()
     if isinstance(X, pd.DataFrame):
         for role in _COLUMN_ROLES:
             name = rule.sources.get(role)
@@ -58,7 +58,7 @@ def score_rule(rule: Rule, X: Any, y: Any, **rows: Any) -> float:
     if rows.get("propensity") is None and isinstance(constant, float):
         rows["propensity"] = constant
     try:
-        trial, scores = read_fresh(rule, X, y, rows)
+        trial, scores = read_fresh(rule, X, {"y": y, **rows})
         treats = 1.0 * (scores > 0)
         benefit = fit_nuisance(trial, seed=0).score(treats) - cost_of(rule) * treats
     except DritrError as error:

@@ -54,7 +54,7 @@ def judge(table: pd.DataFrame, names: dict[str, str], level: float, measure: str
     reasons = tuple(_compare(name, gain, level) for name, gain in hardest_first)
     if all(gain["low"] > 0 for gain in gains.values()):
         return Verdict(True, f"Personalising improves {measure}.", reasons)
-    return Verdict(False, f"No gain in {measure} from personalising can be shown.", reasons)
+    return Verdict(False, f"No gain from personalising can be shown in {measure}.", reasons)
 
 
 def _compare(rival: str, gain: pd.Series, level: float) -> str:
@@ -68,7 +68,7 @@ def _compare(rival: str, gain: pd.Series, level: float) -> str:
     figures += f"{high:,.{places}f})"
     if low > 0:
         return f"The rule {'beats' if gain['low'] > 0 else 'does worse than'} {rival} by {figures}."
-    return f"Against {rival}, the rule gains {figures}, which could be chance."
+    return f"Against {rival}, the rule's gain is {figures}, which could be chance."
 
 
 def decimals(se: float) -> int:

@@ -73,10 +73,9 @@ def number(value: Any) -> str:
 
 
 def by_row(frame: pd.DataFrame) -> pd.DataFrame:
-    """Each row to one number of places, which shows its largest value to three digits."""
-    places = [
-        decimals(size / 10) if size >= 1 or size < 0.01 else 2 for size in frame.abs().max(axis=1)
-    ]
+    """Each row to one number of places, which shows its largest value to about three digits."""
+    sizes = frame.abs().max(axis=1)
+    places = [2 if 0.1 <= size < 1 else decimals(size / 10) for size in sizes]
     rows = [[f"{x:z,.{p}f}" for x in row] for p, row in zip(places, frame.to_numpy(), strict=True)]
     return pd.DataFrame(rows, frame.index, frame.columns)
 

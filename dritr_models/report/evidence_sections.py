@@ -24,7 +24,7 @@ from dritr_models.report.findings import Findings
 _MODEST_SHIFT = 1.2
 """The radius at which the worst case is shown for a rule that has none of its own."""
 _MOST_SHIFTED = 8
-_BUDGETS = (0.1, 0.25, 0.5, 0.75, 1.0)
+_BUDGETS = (0.1, 0.25, 0.5, 0.75, 0.9)
 
 
 @section("Verdict")
@@ -75,16 +75,22 @@ def values(findings: Findings, in_full: bool) -> Iterator[Block]:
             measure = f"The {evaluation.tau:g}-quantile of" if is_quantile else "Mean"
             yield f"{measure} {outcome}{where}{charge * bool(cost)}. A positive gain is better."
             yield Table(_value_cells(evaluation, table))
-            caption = "A gain is shown only where its whole interval lies right of 0."
+            caption = "An interval that reaches 0 means that the difference could be chance."
             yield Plot("plot_gains", (evaluation,), caption, {"quantile": is_quantile}, 2.3)
 
 
 def _value_cells(evaluation: Evaluation, table: pd.DataFrame) -> pd.DataFrame:
-    names = evaluation.policy_names
-    labels = {"rule": f"The rule ({evaluation.share_treated:.0%} treated)"}
-    labels |= {row: "G" + name[1:] for row, name in names.items()}
-    labels |= {GAINS[row]: f"Gain over {name}" for row, name in names.items()}
+    labels = _labels(evaluation) | {"rule": f"The rule ({evaluation.share_treated:.0%} treated)"}
     return intervals(table, evaluation.held.sampling.level, "estimate").rename(labels)
+
+
+def _labels(evaluation: Evaluation) -> dict[str, str]:
+    labels = {"rule": "The rule", "advantage": "Advantage over the opposite rule"}
+    for row, name in evaluation.policy_names.items():
+        labels |= {row: name[0].upper() + name[1:], GAINS[row]: f"Gain over {name}"}
+    if evaluation.random_share is not None and evaluation.random_share < 1:
+        labels["treat_all"] += " (over budget)"
+    return labels
 
 
 @section("If the patients differ from the trial's")
@@ -93,12 +99,13 @@ def worst_case(findings: Findings, in_full: bool) -> Iterator[Block]:
     if evaluation is None or not (in_full or own_c > 1):
         return
     c = own_c if own_c > 1 else _MODEST_SHIFT
-    outcome, names = evaluation.held.trial.sources["y"], evaluation.policy_names
+    outcome = evaluation.held.trial.sources["y"]
     net = ", net of the cost," * bool(evaluation.held.cost)
     lead = f"Mean {outcome}{net} in the worst population for each policy within c = {c:.3g}."
-    yield f"{lead} {describe_radius(c, k)}" if in_full else lead
-    labels = {"rule": "The rule"} | {row: "G" + name[1:] for row, name in names.items()}
-    labels["advantage"] = "Advantage over the opposite rule"
+    yield lead
+    if own_c == 1:  # otherwise the section on the rule has said it
+        yield describe_radius(c, k)
+    labels = _labels(evaluation)
     curve = evaluation.worst_case(c, k).droplevel("c").rename_axis(None)
     yield Table(intervals(curve, evaluation.held.sampling.level, "worst case").rename(labels))
     if not in_full:
@@ -126,10 +133,10 @@ def _worst_populations(evaluation: Evaluation, c: float, k: float) -> Iterator[B
         }
     )
     shift = pd.concat([ill.means["shift"], unsuited.means["shift"]], axis=1).abs().max(axis=1)
+    sizes = " and ".join(dict.fromkeys(f"{one.effective_size:,.0f}" for one in (ill, unsuited)))
     yield (
-        "Who they are: the covariate means that differ most from the trial's. The population with "
-        f"the worst outcome under the rule has an effective sample size of {ill.effective_size:,.0f}"
-        f", and the one where the rule has the least advantage, {unsuited.effective_size:,.0f}."
+        "Who they are: covariate means in the trial, where the outcome under the rule is worst, "
+        f"and where its advantage is least. Their effective sample size is {sizes}."
     )
     yield Table(by_row(means.loc[shift.nlargest(_MOST_SHIFTED).index]))
 

@@ -72,13 +72,13 @@ class Findings:
         return self.estimator.summary() if hasattr(self.estimator, "summary") else None
 
     @property
-    def treated_in_table(self) -> tuple[int, int, float]:
-        """The count treated, the count of patients and the share, unusable rows included."""
+    def treated_in_table(self) -> tuple[int, float]:
+        """The count of patients in the table, unusable rows included, and the share treated."""
         scores, weights, table = self.scores, self.trial.weights, self.trial.table
         if table is not None and self.estimator is not None:
             encoding, weights = self.trial.encoding, table.weights
             scores = encoded_scores(self.rule, encoding, table.features(encoding))
-        return int((scores > 0).sum()), len(scores), float(np.average(scores > 0, weights=weights))
+        return len(scores), float(np.average(scores > 0, weights=weights))
 
     def as_dict(self) -> dict[str, Any]:
         """The findings as plain values, for JSON."""
@@ -93,7 +93,7 @@ class Findings:
             "settings": rule.settings,
             "rows": len(self.trial),
             "treated": (self.scores > 0).sum(),
-            "share_treated": self.treated_in_table[2],
+            "share_treated": self.treated_in_table[1],
             "solution": {key: value for key, value in record.items() if key != "log"},
             "notes": self.notes,
         }
@@ -101,6 +101,8 @@ class Findings:
             result["evaluation"] = self._evidence(self.evaluation)
         if self.in_target is not None:
             result["evaluation_in_target"] = self._evidence(self.in_target)
+        if self.coefficients is not None:
+            result["coefficients"] = self.coefficients.table.to_dict("index")
         if calibration is not None:
             result["calibration"] = {
                 "winner": calibration.winner,

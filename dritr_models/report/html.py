@@ -58,7 +58,7 @@ def render_html(findings: Findings, title: str | None = None, preface: str = "")
     first, second = arm_names(findings.rule.arms)
     sections = (make(findings, True) for make in _SECTIONS)
     return environment.get_template("report.html").render(
-        title=title or f"Who should get {second}, and who {first}?",
+        title=title or f"Who should get {second} rather than {first}?",
         preface=preface,
         findings=findings,
         sections=[section for section in sections if section.blocks],

@@ -33,10 +33,12 @@ def the_rule(findings: Findings, in_full: bool) -> Iterator[Block]:
         yield describe_radius(c, k)
     if rule.edits:
         yield f"Edits: {'; '.join(rule.edits)}."
-    if in_full and (summary := findings.coefficients) is not None:
-        yield summary.description
-        cells = summary.table.map(number).rename(columns={"se": "standard error"})
-        cells["p"] = ["<0.001" if p < 0.001 else number(round(p, 3)) for p in summary.table["p"]]
+    if reason := rule.settings.get("loss_reason"):
+        yield str(reason)
+    if (summary := findings.coefficients) is not None:
+        yield summary.description.replace(f" It aims for {rule.aim}.", "")  # said just above
+        cells = summary.table.map(number).rename_axis(None)
+        cells["p"] = summary.table["p"].map(_p_value)
         yield Table(cells)
         yield from map(Aside, summary.notes)
 
@@ -58,15 +60,18 @@ def calibration(findings: Findings, in_full: bool) -> Iterator[Block]:
 @section("Who it treats")
 def who_it_treats(findings: Findings, in_full: bool) -> Iterator[Block]:
     trial, treats = findings.trial, findings.scores > 0
-    (first, second), (count, total, share) = arm_names(trial.arms), findings.treated_in_table
-    weighted = ", weighted" * (not np.isclose(share, count / total))
-    lead = f"It recommends {second} for {count:,} of {total:,} patients ({share:.0%}{weighted})"
-    lead += " in the trial" * (findings.calibration is not None)
+    (first, second), (total, share) = arm_names(trial.arms), findings.treated_in_table
+    trial_is_weighted = bool(np.ptp(trial.weights))
+    whose = "the trial's" if findings.calibration is not None else "the"
+    lead = (
+        f"It recommends {second} for {treats.sum():,} of {whose} {len(trial):,} patients analysed "
+        f"({np.average(treats, weights=trial.weights):.0%}{', weighted' * trial_is_weighted})"
+    )
+    lead += f", and for {share:.0%} of all {total:,} in the table" * (total != len(trial))
     if treats.all() or not treats.any():
-        yield f"{lead}. It gives everyone who was analysed the same arm."
+        yield f"{lead}."
         return
-    among = f" of the {len(trial):,} analysed" * (total != len(trial))
-    yield f"{lead}. Covariate means{among}, by recommendation:"
+    yield f"{lead}. Covariate means, by recommendation:"
     groups = {second: 1.0 * treats, first: 1.0 * ~treats}
     yield Table(by_row(covariate_means(trial, groups)))
     caption = "Patients near 0 are close calls."
@@ -96,7 +101,7 @@ def how_it_was_solved(findings: Findings, in_full: bool) -> Iterator[Block]:
     settings = ", ".join(
         f"{name} = {number(value)}"
         for name, value in rule.settings.items()
-        if value is not None and (name != "cost" or value)
+        if value is not None and name != "loss_reason" and (name != "cost" or value)
     )
     lines = [f"{rule.method}: {settings}."]
     if solution is not None:
@@ -126,6 +131,10 @@ def _limits(rule: Rule) -> str:
     if not isinstance(budget, float):
         return priced
     return f"{priced} The budget allows {second} for at most {100 * budget:g}% of patients."
+
+
+def _p_value(p: float) -> str:
+    return "-" if np.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def _facts(facts: dict[str, str]) -> Table:
