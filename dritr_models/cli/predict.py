@@ -1,5 +1,6 @@
 """`dritr predict`. It needs neither Pyomo nor scikit-learn."""
 
+import sys
 from collections.abc import Iterable
 from itertools import chain, count
 from pathlib import Path
@@ -16,6 +17,7 @@ from dritr_models.cli.output import INPUT, OUTPUT, check_outputs, file_options, 
 @file_options
 def predict(rule_file: Path, data: Path, out: Path | None) -> None:
     """Add each patient's score and recommendation to DATA, as CSV."""
+    import numpy as np
     import pandas as pd
 
     from dritr_models.data.files import read_file
@@ -26,13 +28,13 @@ def predict(rule_file: Path, data: Path, out: Path | None) -> None:
     rule, file = load_rule(rule_file), read_file(data, reading())
     score = rule.decision_function(file.table)
     treats = score > 0
-    arms = pd.Series(rule.recommend(pd.Series([-1.0, 1.0]).to_numpy())).convert_dtypes()
+    arms = pd.Series(rule.recommend(np.array([-1.0, 1.0]))).convert_dtypes()
     added = zip(_free_names(file.cells.columns), (score, arms.array[1 * treats]), strict=True)
     result = file.cells.assign(**dict(added))
     if out:
         write_table(result, out)
     else:
-        write_csv(result, click.get_binary_stream("stdout"))
+        write_csv(result, sys.stdout.buffer)
     summary = (
         f"{rule.arms[1]} for {treats.sum():,} of {len(treats):,} patients ({treats.mean():.1%})."
     )

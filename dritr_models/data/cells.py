@@ -135,6 +135,14 @@ def read_numbers(column: pd.Series, remedy: str = "Correct it or leave the cell 
     return np.array([*numbers, np.nan], dtype=float)[labels.codes]
 
 
+def is_plain_numbers(text: pd.Series) -> bool:
+    """Whether every cell is empty or a plain number. It is far quicker than a pattern."""
+    with suppress(ValueError):
+        _cast(text)
+        return True
+    return False
+
+
 def _cast(column: pd.Series) -> Array:
     """The quick way, for cells that are all plain numbers."""
     if isinstance(column.dtype, pd.StringDtype):

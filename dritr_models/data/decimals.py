@@ -5,7 +5,7 @@ from pandas.api import types
 
 from dritr_models.core.arrays import sample_rows
 from dritr_models.core.errors import InputError
-from dritr_models.data.cells import TEXT
+from dritr_models.data.cells import TEXT, is_plain_numbers
 
 HOW = "Say which mark is the decimal one, with --decimal point or --decimal comma."
 _MARKS = {"point": ".", "comma": ","}
@@ -65,6 +65,10 @@ def _proven_mark(samples: list[pd.Series], separator: str) -> str | None:
 
 def _respell(column: pd.Series, mark: str) -> pd.Series:
     texts = _texts(column)
+    if texts is column and not (mark == "comma" and texts.str.contains(".", regex=False).any()):
+        plain = texts.str.replace(_MARKS[mark], ".")
+        if is_plain_numbers(plain):
+            return plain
     plain = texts.str.replace(_THOUSANDS[mark], "", regex=True).str.replace(_MARKS[mark], ".")
     return column.mask(texts.str.fullmatch(_NUMBER[mark], na=False), plain)
 

@@ -47,7 +47,7 @@ def find_header(rows: Sequence[Sequence[Any]]) -> int:
     numeric = [j for j in wide if any(map(_NUMBER.fullmatch, cells[j]))]
     # A line such as "Year, 2024" may stand above the header, and is narrower than the data.
     usual = Counter(len(cells[j]) for j in wide).most_common(1)[0][0]
-    data = next((j for j in numeric if len(cells[j]) >= min(usual, 3)), len(rows))
+    data = next((j for j in numeric if len(cells[j]) >= min(usual, 3)), wide[0])
     return max([j for j in wide if j < data] or [data], key=lambda j: len(cells[j]))
 
 
@@ -93,7 +93,7 @@ def _read_body(text: str, separator: str, width: int, first_line: int) -> pd.Dat
             raise
         raise InputError(
             f"line {odd[-1].number + first_line - 1} has {odd[-1].actual_columns} cell(s), but the "
-            f"header has {width}. Correct or remove it; a cell that holds {separator!r} needs quotes."
+            f"header has {width}. Correct or remove it, or quote a cell with {separator!r} in it."
         ) from error
     lines = (
         np.delete(np.arange(len(table) + len(odd)), [row.number - 1 for row in odd]) + first_line

@@ -93,7 +93,7 @@ def _decode(path: Path, encoding: str | None) -> str:
 def _read_spreadsheet(path: Path, name: str | None) -> pd.DataFrame:
     with pd.ExcelFile(path, engine="calamine") as book:
         names = book.sheet_names if name is None else [find_name(name, book.sheet_names, "Sheet")]
-        sheets = book.parse(names, header=None, dtype=object, na_filter=False)
+        sheets = pd.read_excel(book, names, header=None, dtype=object, na_filter=False)
     tables = [key for key, sheet in sheets.items() if min(sheet.shape) > 1] or names[:1]
     if len(tables) > 1:
         _note(f"Read the first of the sheets {listing(tables)}. Choose another with --sheet.")

@@ -25,8 +25,8 @@ def check_given_propensity(trial: "Trial", propensity: Array) -> None:
         )
     if low == 0 or high == 1:
         raise OverlapError(
-            f"No overlap: {np.sum(propensity % 1 == 0):,} rows have a propensity of 0 or 1, so they "
-            "could only get one arm. Leave them out."
+            f"No overlap: {np.sum(propensity % 1 == 0):,} rows have a propensity of 0 or 1, so "
+            "they could only get one arm. Leave them out."
         )
     rows = sample_rows(len(trial), _ROWS_CHECKED)
     chance, treated, weights = propensity[rows], trial.treated[rows], trial.weights[rows]
@@ -46,7 +46,7 @@ def check_given_propensity(trial: "Trial", propensity: Array) -> None:
             raise InputError(
                 f"The given propensity says that {expected:.0%} {description} get arm "
                 f"{trial.arms[1]!r}, but {seen:.0%} did. It is the chance of the second arm, among "
-                "the two: correct it or the order of the arms, or leave it out to have it estimated."
+                "the two: correct it or the order of the arms, or omit it to have it estimated."
             )
     check_arms_mix(trial)
 

@@ -12,7 +12,7 @@ from pandas.api import types
 from pyarrow import csv as arrow_csv
 
 from dritr_models.core.errors import DritrWarning, InputError
-from dritr_models.data.cells import TEXT
+from dritr_models.data.cells import TEXT, is_plain_numbers
 from dritr_models.data.documents import FilePath, replacing
 from dritr_models.data.files import PARQUET, SPREADSHEETS, STATISTICAL
 from dritr_models.data.tables import check_unique_names
@@ -40,9 +40,13 @@ def write_csv(frame: pd.DataFrame, file: BinaryIO, separator: str = ",") -> None
     header = io.StringIO()
     names = _as_text(pd.Series(frame.columns))
     csv.writer(header, delimiter=separator, lineterminator="\r\n").writerow(names)
-    columns = [c if c.dtype.kind in "iuf" else _as_text(c) for _, c in frame.items()]
-    texts = [column for column in columns if column.dtype == TEXT]
-    needs_quotes = any(text.str.contains(f'["\r\n{separator}]').any() for text in texts)
+    columns, needs_quotes = [], False
+    for _, column in frame.items():
+        if column.dtype.kind in "iuf" or (column.dtype == TEXT and is_plain_numbers(column)):
+            columns.append(column)
+        else:
+            columns.append(text := _as_text(column))
+            needs_quotes = needs_quotes or bool(text.str.contains(f'["\r\n{separator}]').any())
     options = arrow_csv.WriteOptions(
         include_header=False,
         delimiter=separator,

@@ -20,7 +20,8 @@ from dritr_models.solving.engine import Engine
 
 _ROUNDING = 1e-12
 _ROWS_PER_ROUND, _ROUNDS = 100, 40
-_HALVINGS, _TILTS_PER_GROUP = 16, 10
+_HALVINGS, _TILTS_PER_GROUP = 14, 10
+_PASSES = (0.5, 0.7, 0.7, 0.8, 0.8, 0.9, 0.9, 0.9)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class Patients:
         return float(self.weights @ treats / self.weights.sum())
 
     def cut(self, score: Array, budget: float, tie: float) -> float:
-        """The lowest threshold with at most `budget` above it, clear of scores and of their ties."""
+        """The lowest threshold with at most `budget` above it, clear of every score and tie."""
         order = np.argsort(-score)
         ranked, shares = score[order], np.cumsum(self.weights[order]) / self.weights.sum()
         fitting = int(shares.searchsorted(budget + _ROUNDING, side="right"))
@@ -54,7 +55,7 @@ class Grouping:
 
     @cached_property
     def sizes(self) -> Array:
-        return np.bincount(self.codes + 1, self.patients.weights)[1:]
+        return np.bincount(self.codes + 1, self.patients.weights)[1:].astype(float)
 
     def rates(self, treats: Mask) -> Array:
         """The share treated in each group; NaN if it has no patient here."""
@@ -67,7 +68,7 @@ class Grouping:
         sides = (self.codes == high) / self.sizes[high] - (self.codes == low) / self.sizes[low]
         gram = design.gram(weights / weights.sum()) * np.outer(used, used)
         theta = used * np.linalg.lstsq(gram, design.weighted_sum(weights * sides))[0]
-        return theta / (np.sqrt(max(theta @ gram @ theta, 0.0)) or 1.0)
+        return theta / (abs(float(theta @ gram @ theta)) ** 0.5 or 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,14 +100,14 @@ class Allocator:
         return self.space.to_scaled(rule[0], rule[1:])
 
     def settle(self, rule: Array) -> Array:
-        """A rule near `rule` that meets every limit, and treats those whom `rule` scores highest."""
+        """A rule near `rule` that meets every limit, treating those whom it scores highest."""
         capped = self._within_budget(rule)
         if self._widest_gap(capped) is None:
             return capped
-        options = [self._tilted(rule, capped, np.ones(len(rule), dtype=bool))]
+        options = list(self._tilted(rule, capped, np.ones(len(rule), dtype=bool)))
         used = np.append(True, rule[1:] != 0)
         if not used.all() and not (self.allows(options[0]) and options[0][used].all()):
-            options.append(self._tilted(rule, capped, used))  # edits may keep the others out
+            options += self._tilted(rule, capped, used)  # edits may keep the others out
         allowed = list(filter(self.allows, options)) or list(filter(self.allows, self._blunt(rule)))
         if not allowed:
             self.give_up()
@@ -114,19 +115,26 @@ class Allocator:
         gains = patients.weights * (patients.features @ self.scaled(rule))
         return max(allowed, key=lambda option: gains @ self.treats(option, patients))
 
-    def _tilted(self, rule: Array, capped: Array, used: Mask) -> Array:
+    def _tilted(self, rule: Array, capped: Array, used: Mask) -> Iterator[Array]:
         """Tilt the score from the group treated most to the one treated least, again and again.
 
         The optimum under a rate gap puts a price on each group: the limit's Lagrange multipliers.
-        Each tilt raises one of them just far enough.
+        Each tilt raises one of them just far enough. With several, later tilts can make earlier
+        ones needless, so each further pass takes a share of them all back and tilts again.
         """
-        theta = self.scaled(rule)
-        for _ in range(_TILTS_PER_GROUP * sum(len(grouping.sizes) for grouping in self.groupings)):
-            widest = self._widest_gap(capped)
-            if widest is None or (narrowed := self._narrow(theta, *widest, used)) is None:
-                break
-            theta, capped = narrowed
-        return capped
+        theta = start = self.scaled(rule)
+        groups = sum(len(grouping.sizes) for grouping in self.groupings)
+        for kept in _PASSES[: 2 if self.rules.edits else None]:
+            tilts = 0
+            while tilts < _TILTS_PER_GROUP * groups and (widest := self._widest_gap(capped)):
+                if (narrowed := self._narrow(theta, *widest, used)) is None:
+                    break
+                (theta, capped), tilts = narrowed, tilts + 1
+            yield capped
+            if (tilts <= 1 and kept == _PASSES[0]) or self.engine.clock.has_used():
+                return
+            theta = start + kept * (theta - start)
+            capped = self._within_budget(self._nearest(theta))
 
     def _widest_gap(self, rule: Array) -> tuple[Grouping, int, int] | None:
         """The first grouping past its limit, with the groups treated most and least."""

@@ -135,8 +135,9 @@ class RuleEstimator(BaseEstimator):
         self.solution_, self.notes_, self.trial_ = solution, (*trial.notes, *learned.notes), trial
         self.feature_names_in_ = np.array(trial.encoding.columns, dtype=object)
         self.n_features_in_ = len(trial.encoding.columns)
-        vars(self).update({f"{name}_": value for name, value in learned.settings.items()})
-        vars(self).update(learned.attributes)
+        fitted = {f"{name}_": value for name, value in learned.settings.items()}
+        for name, value in (fitted | learned.attributes).items():
+            setattr(self, name, value)
         return self
 
     def build_model(self, X: Any, y: Any = None, **arguments: Any) -> Any:

@@ -24,6 +24,7 @@ from dritr_models.formulations.editing import Edit, Reach
 from dritr_models.solving.engine import Engine
 
 _PRICES, _CLOSE_ENOUGH = 5, 0.01
+_MOVED = "The rule was then moved to meet the limits on who is treated."
 _HELD = (
     "A budget or a rate gap counts recommendations, which only the exact model can do. In this "
     "model, the block `capacity` holds patients to the fitted rule's side of the threshold. Every "
@@ -96,7 +97,7 @@ class Limited:
 
     def solve(self, engine: Engine) -> Learned:
         allocator = self._allocator(engine)
-        if isinstance(self.task, RobustTask) and self.task.algorithm == "exact":
+        if getattr(self.task, "algorithm", None) == "exact":
             learned = self._solve_exact(self.task, engine, allocator)
         else:
             learned = self._solve_by_price(engine, allocator)
@@ -156,7 +157,7 @@ class Limited:
             # A penalty can flatten the rule at every price but the mean effect.
             yield task.priced(float(np.average(trend, weights=weights)), settings).solve(engine)
 
-    def _solve_exact(self, task: RobustTask, engine: Engine, allocator: Allocator) -> Learned:
+    def _solve_exact(self, task: Any, engine: Engine, allocator: Allocator) -> Learned:
         """The MILP holds the limits itself. If it is cut short, the smoothed rule may be better."""
         fits = []
         if engine.reach < Reach.ROWS:
@@ -205,7 +206,7 @@ class Limited:
         return Patients(self.trial.columns(self.columns), self.trial.weights)
 
     def _allocator(self, engine: Engine) -> Allocator:
-        """The limits hold on the usable rows, and on the user's whole table, which they will try."""
+        """The limits hold on the usable rows, and also on the user's whole table."""
         populations = [(self._fitting, self.trial.groups)]
         if (table := self.trial.table) is not None:
             features = table.features(self.trial.encoding)[:, self.columns]
@@ -237,13 +238,12 @@ class Limited:
         features = np.vstack([patients.features for patients in everyone])
         treats = np.concatenate([allocator.treats(rule, patients) for patients in everyone])
         treated = features[treats & bool(self.gaps)]
-        return partial(hold_decisions, untreated=features[~treats], treated=treated)
+        return partial(
+            hold_decisions, space=self.space, untreated=features[~treats], treated=treated
+        )
 
     def _with_edit(self, engine: Engine, edit: Edit) -> Engine:
         return engine.with_edits((*engine.edits, edit), self.space, self.extra_names)
-
-
-_MOVED = "The rule was then moved to meet the limits on who is treated."
 
 
 def _rule(learned: Learned) -> Array:

@@ -83,17 +83,20 @@ def limit_decisions(
             block.gaps.add(linear(difference.tolist(), treat) <= limit)
 
 
-def hold_decisions(model: pyo.ConcreteModel, untreated: Array, treated: Array) -> None:
-    """Keep the patients with these standardised features on their side of the threshold::
+def hold_decisions(
+    model: pyo.ConcreteModel, space: RuleSpace, untreated: Array, treated: Array
+) -> None:
+    """Keep the patients with these features of `space` on their side of the threshold::
 
     x[i] @ theta <= -margin         capacity.untreated[i]
     x[i] @ theta >=  margin         capacity.treated[i]
     """
-    block, theta = _new_block(model), list(model.theta.values())[: model.origin.space.size]
+    block, theta = _new_block(model), list(model.theta.values())[: space.size]
+    stretch = np.append(1.0, space.spread / model.origin.space.spread)
     block.untreated, block.treated = pyo.ConstraintList(), pyo.ConstraintList()
-    for row in np.unique(untreated, axis=0).tolist():
+    for row in np.unique(untreated * stretch, axis=0).tolist():
         block.untreated.add(linear(row, theta) <= -MARGIN)
-    for row in np.unique(treated, axis=0).tolist():
+    for row in np.unique(treated * stretch, axis=0).tolist():
         block.treated.add(linear(row, theta) >= MARGIN)
 
 
