@@ -18,7 +18,11 @@ def draw_agreement(comparison: pd.DataFrame) -> Figure:
             axes.errorbar(
                 *(part["printed"].to_numpy(), part["mean"].to_numpy()),
                 yerr=2 * part["difference_se"].fillna(0).to_numpy(),
-                fmt="o", ms=3, lw=0.6, color=colour, label=words,
+                fmt="o",
+                ms=3,
+                lw=0.6,
+                color=colour,
+                label=words,
             )
         corner = float(cells["printed"].mean())
         axes.axline((corner, corner), (corner + 1e-6, corner + 1e-6), color="0.6", lw=0.8)
@@ -38,7 +42,11 @@ def draw_curves(
             axes.errorbar(
                 *(line[x].to_numpy(), line["mean"].to_numpy()),
                 yerr=2 * line["se"].fillna(0).to_numpy(),
-                marker="o", ms=3, lw=1, color=colours[method], label=method,
+                marker="o",
+                ms=3,
+                lw=1,
+                color=colours[method],
+                label=method,
             )
         if log:
             axes.loglog()
