@@ -10,7 +10,12 @@ from dritr_models.core.problems import RobustProblem, RuleSpace
 from dritr_models.data.rules import Setting
 from dritr_models.estimators.base import Learned
 from dritr_models.estimators.candidates import Candidate, Field, TargetModel
-from dritr_models.estimators.judging import Calibration, judge_as_paper, judge_held_out
+from dritr_models.estimators.judging import (
+    JUDGING_SHARE,
+    Calibration,
+    judge_as_paper,
+    judge_held_out,
+)
 from dritr_models.estimators.robust_task import RobustTask
 from dritr_models.estimators.rule_path import Grid, RulePath, trace_path
 from dritr_models.solving.bsum import Effort, Run
@@ -74,7 +79,7 @@ class CalibrationTask:
                 Field(self.model, path, self.grid.cost, search), shift
             )
         notes = (*effects.notes, *comparison.target.notes, *shift.notes)
-        if not path.is_complete or engine.clock.has_used(0.8):
+        if not path.is_complete or engine.clock.has_used(JUDGING_SHARE):
             notes += ("The time limit cut the calibration short, so fewer rules were compared.",)
         return _Winner(
             *(effects.trial, self.effect, self.seed, candidate.c, self.grid.k, candidate.alpha),

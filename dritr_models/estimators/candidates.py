@@ -158,22 +158,15 @@ class Field:
     search: Search
 
     def fit(self, fold: int | None) -> dict[str, Candidate]:
-        """The candidates, from all rows or from those outside `fold`."""
-        model, correction = self.model, self.model.correction(fold)
-        populations = {"reweighted": model.reweighted(fold)}
-        if self.adds_rows:
-            count = _DRAWS if fold is None else _FOLD_DRAWS
-            count = max(count, len(model.comparison.target_rows))
-            populations["smoothed"] = model.smoothed(
-                populations["reweighted"], count, self.search.rng
-            )
-        closest = list(populations.values())[-1].corrected(correction)
-        best = Candidate.on(self.path, int(closest.values(self.path.thetas, self.cost).argmax()))
-        found = {"standard": Candidate.on(self.path, self.path.standard), "robust": best}
+        """The candidates, from all rows or from those outside `fold`. The most adapted is last."""
+        populations, path = self._populations(fold), self.path
+        closest = list(populations.values())[-1]
+        robust = Candidate.on(path, int(closest.values(path.thetas, self.cost).argmax()))
+        found = {"standard": Candidate.on(path, path.standard), "robust": robust}
+        leader = self._adapt(closest, [robust.theta], afresh=True)
         for name, rows in populations.items():
-            found[name] = self._adapt(rows, best.theta)
-            if correction is not None:
-                found[f"{name}, corrected"] = self._adapt(rows.corrected(correction), best.theta)
+            starts = [leader.theta, robust.theta] if fold is None else [leader.theta]
+            found[name] = leader if rows is closest else self._adapt(rows, starts, fold is None)
         return found
 
     @property
@@ -181,10 +174,24 @@ class Field:
         """An edit that names patients knows only the source's, so then no others are used."""
         return self.search.engine.reach is Reach.RULE
 
-    def _adapt(self, rows: Population, start: Array) -> Candidate:
+    def _populations(self, fold: int | None) -> dict[str, Population]:
+        model, correction = self.model, self.model.correction(fold)
+        found = {"reweighted": (rows := model.reweighted(fold))}
+        if self.adds_rows:
+            count = max(_DRAWS if fold is None else _FOLD_DRAWS, len(model.comparison.target_rows))
+            found["smoothed"] = model.smoothed(rows, count, self.search.rng)
+        if correction is None:
+            return found
+        corrected = {f"{name}, corrected": x.corrected(correction) for name, x in found.items()}
+        # One uncorrected rule stays, to show what the correction is worth.
+        return dict([found.popitem()]) | corrected
+
+    def _adapt(self, rows: Population, starts: list[Array], afresh: bool) -> Candidate:
+        """The standard ITR of `rows`, from `starts` and, if `afresh`, from the usual ones."""
         problem = self._problem(rows)
-        runs = [self.search.standard(problem), self.search.run(problem, start)]
-        theta = min(runs, key=lambda run: run.objective).point.theta
+        runs = [self.search.run(problem, start) for start in starts]
+        runs += [self.search.standard(problem)] if afresh else []
+        theta = min(runs, key=lambda run: round(run.objective, 7)).point.theta
         return Candidate(theta, 1.0, problem.alpha, problem)
 
     def _problem(self, rows: Population) -> RobustProblem:

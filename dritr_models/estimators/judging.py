@@ -1,24 +1,32 @@
 """Choosing a rule for the target, and the account of that choice."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from dritr_models.core.arrays import Array
 from dritr_models.core.progress import progress
-from dritr_models.estimators.candidates import Candidate, Field, TargetModel, target_propensity
+from dritr_models.estimators.candidates import (
+    Candidate,
+    Field,
+    Population,
+    TargetModel,
+    target_propensity,
+)
 from dritr_models.estimators.rule_path import RulePath
 from dritr_models.estimators.shift import Shift
-from dritr_models.nuisance.correction import Correction
 
-_CLEAR = 2.0
-"""A lead of this many standard errors is more than chance."""
+JUDGING_SHARE = 0.8
+"""Once this share of the time limit is used, the remaining folds are left out."""
+_LIKELY = 0.8
+_CLEAR, _BEYOND_DOUBT = 2.0, 3.0
+"""The lead, in standard errors, that unseats an adapted favourite, and the source's own rule."""
 _MEANINGS = {
     "standard": "the standard ITR of the trial",
     "robust": "the DR-ITR that suits the target best",
-    "reweighted": "fitted to both samples, reweighted to the target",
-    "smoothed": "fitted to a smoothed copy of the target",
+    "reweighted": "the rule fitted to both samples, reweighted to the target",
+    "smoothed": "the rule fitted to a smoothed copy of the target",
 }
 
 
@@ -93,19 +101,19 @@ def judge_as_paper(
 
 
 def judge_held_out(field: Field, shift: Shift) -> tuple[Candidate, Calibration]:
-    """Refit every candidate without each fold, and score its decisions on that fold."""
+    """Refit every candidate without each fold, and score its decisions on that fold.
+
+    The score is the estimated effect, which varies far less than an outcome would. Even so, the
+    best of several noisy scores is often not the best rule. So the evidence names a favourite, and
+    only a clear lead unseats it.
+    """
     model, correction = field.model, field.model.correction(None)
-    candidates, rows = field.fit(None), model.pooled.corrected(correction)
-    treats, seen = _held_out_decisions(field, list(candidates))
-    strata = model.comparison.ratio.pool.in_target[seen]
-    scores = (rows.effect - field.cost)[seen, None] * treats[seen]
-
-    def lead(over: str) -> tuple[pd.Series, pd.Series]:
-        paired = scores - scores[:, [list(candidates).index(over)]]
-        mean, se = _mean_and_error(paired, rows.weights[seen], strata)
-        return pd.Series(mean, list(candidates)), pd.Series(se, list(candidates))
-
-    winner, reason = _choose(list(candidates), lead, shift, correction)
+    candidates, corrected = field.fit(None), model.pooled.corrected(correction)
+    findings = ["The covariates have shifted"] * (shift.radius > 1)
+    if correction is not None and correction.chance >= _LIKELY:
+        findings.append("The target's outcomes show a changed effect")
+    scores = _HeldOut.of(field, list(candidates), corrected if findings else model.pooled)
+    winner, reason = _choose(scores, findings)
     target = model.comparison.target
     table = pd.DataFrame(
         [
@@ -115,37 +123,59 @@ def judge_held_out(field: Field, shift: Shift) -> tuple[Candidate, Calibration]:
         pd.Index(candidates, name="candidate"),
         ["c", "alpha", "treated"],
     )
-    table["gain"], table["se"] = lead("standard")
-    change = chance = None
+    table["gain"], table["se"] = scores.lead_over("standard")
+    account = Calibration(winner, reason, table, shift)
     if correction is not None:
-        change = float(rows.weights @ (rows.effect - model.pooled.effect))
-        chance = correction.chance
-    account = Calibration(winner, reason, table, shift, change, chance)
+        change = float(corrected.weights @ (corrected.effect - model.pooled.effect))
+        account = replace(account, effect_change=change, change_chance=correction.chance)
     return candidates[winner], account
 
 
-def _held_out_decisions(field: Field, names: list[str]) -> tuple[Array, Array]:
-    pool, features = field.model.comparison.ratio.pool, field.model.pooled.features
-    treats, seen = np.zeros((len(features), len(names))), np.zeros(len(features), dtype=bool)
-    for fold in progress(np.unique(pool.folds).tolist(), "Judging candidates"):
-        held, fitted = pool.folds == fold, field.fit(fold)
-        treats[held] = features[held] @ np.array([fitted[name].theta for name in names]).T > 0
-        seen |= held
-        if field.search.engine.clock.has_used(0.8):
-            break
-    return treats, seen
+@dataclass(frozen=True, eq=False)
+class _HeldOut:
+    """What each candidate's held-out decision is worth, for rows that stand for the target."""
+
+    scores: pd.DataFrame
+    shares: Array
+
+    @classmethod
+    def of(cls, field: Field, names: list[str], rows: Population) -> "_HeldOut":
+        folds = field.model.comparison.ratio.pool.folds
+        treats, seen = np.zeros((len(folds), len(names))), np.zeros(len(folds), dtype=bool)
+        for fold in progress(np.unique(folds).tolist(), "Judging candidates"):
+            held, fitted = folds == fold, field.fit(fold)
+            treats[held] = rows.features[held] @ np.array([fitted[x].theta for x in names]).T > 0
+            seen |= held
+            if field.search.engine.clock.has_used(JUDGING_SHARE):
+                break
+        scores = ((rows.effect - field.cost)[:, None] * treats)[seen]
+        return cls(
+            pd.DataFrame(scores, columns=names), rows.weights[seen] / rows.weights[seen].sum()
+        )
+
+    def lead_over(self, name: str) -> tuple[pd.Series, pd.Series]:
+        """Each candidate's mean lead over the one named, and its standard error."""
+        paired = self.scores.sub(self.scores[name], axis=0)
+        mean = self.shares @ paired
+        return mean, (self.shares**2 @ (paired - mean) ** 2) ** 0.5
 
 
-def _mean_and_error(scores: Array, weights: Array, strata: Array) -> tuple[Array, Array]:
-    shares = weights / weights.sum()
-    mean = shares @ scores
-    return mean, np.linalg.norm(shares[:, None] * (scores - mean), axis=0)
-
-
-def _choose(names, lead, shift, correction):
-    favourite = names[-1]
-    gain, se = lead(favourite)
-    margin = gain - _CLEAR * se
-    if margin.max() > 0:
-        return margin.idxmax(), "It clearly did best on held-out rows."
-    return favourite, "No other candidate did clearly better on held-out rows."
+def _choose(scores: _HeldOut, findings: list[str]) -> tuple[str, str]:
+    """The winner, and the reason in words."""
+    favourite = scores.scores.columns[-1] if findings else "standard"
+    evidence = ". ".join(findings or ["The evidence of a shift is weak"])
+    lead, se = scores.lead_over(favourite)
+    excess = lead - (_CLEAR if findings else _BEYOND_DOUBT) * se
+    if excess.max() > 0:
+        winner = excess.idxmax()
+        verdict = (
+            f"On held-out rows it clearly beat the favourite, {favourite!r}, by "
+            f"{lead[winner]:.2g} (SE {se[winner]:.2g})."
+        )
+    else:
+        winner, verdict = favourite, "No other candidate did clearly better on held-out rows."
+    name, _, corrected = winner.partition(", ")
+    meaning = _MEANINGS[name] + ", with effects corrected by the target's outcomes" * bool(
+        corrected
+    )
+    return winner, f"This is {meaning}. {evidence}. {verdict}"

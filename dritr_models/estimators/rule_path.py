@@ -26,7 +26,7 @@ PAPER_RADII = tuple(round(1 + 0.19 * j, 2) for j in range(101))
 """The grid of Mo, Qi and Liu (2021)."""
 RADII = tuple(PAPER_RADII[j] for j in (0, 1, 2, 4, 6, 9, 14, 21, 35, 60, 100))
 """That grid, thinned where neighbouring rules are nearly the same."""
-ALPHAS = (0.01, 0.1, 0.3, 1.0)
+ALPHAS = (0.003, 0.03, 0.3, 3.0)
 PATH_ROWS = 20_000
 """The path is traced on at most this many rows. The winner is then fitted to all."""
 

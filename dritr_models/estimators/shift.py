@@ -178,8 +178,8 @@ def read_target(
 def _check_size(rows: int) -> None:
     if rows < FEWEST_ROWS:
         raise InputError(
-            f"Only {rows} rows are usable, and calibration needs at least {FEWEST_ROWS}. With fewer, "
-            "choose c from the shift that you expect, and use DRITR."
+            f"Only {rows} rows are usable, and calibration needs at least {FEWEST_ROWS}. With "
+            "fewer, choose c from the shift that you expect, and use DRITR."
         )
 
 

@@ -1,14 +1,14 @@
 """The density ratio of a target sample to a trial, from a classifier that tells them apart.
 
-The classifier is a logistic regression on each feature and its square, which is exact for normal
-covariates that change in mean or spread. A term stays only if the samples clearly differ in it, so
-without evidence of a shift the ratio is exactly 1.
+The classifier is a logistic regression on each feature's normal score and its square. That is exact
+for normal or log-normal covariates that change in location or spread, and no outlier can sway it.
+A term stays only if the samples differ in it, and without clear evidence the ratio is exactly 1.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtri
 
 from dritr_models.core.arrays import Array, Index, Mask, effective_size
 
@@ -16,6 +16,7 @@ _MOST_TERMS = 40
 _LINE_DOUBT, _SQUARE_DOUBT = 0.5, 1.0
 """Degrees of freedom that a term must earn to stay: a z-score of about 1.9 and 2.4."""
 _LARGEST_VARIANCE = 25.0
+_CLEAR_Z = 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +57,10 @@ class DensityRatio:
 
 def fit_density_ratio(pool: Pool) -> DensityRatio:
     curved = is_continuous(pool.features)
-    squares = (pool.features[:, curved].clip(-5, 5) ** 2 - 1) / 2
-    terms = np.hstack([pool.features, squares])
+    lines = pool.features.copy()
+    for j in np.flatnonzero(curved):
+        lines[:, j] = _normal_scores(lines[:, j], ~pool.in_target)
+    terms = np.hstack([lines, (lines[:, curved] ** 2 - 1) / 2])
     doubt = np.repeat([_LINE_DOUBT, _SQUARE_DOUBT], [len(curved), curved.sum()])
     event, by_fold, raw = 1.0 * pool.in_target, {}, np.empty(len(terms))
     for fold in np.unique(pool.folds).tolist():
@@ -66,10 +69,19 @@ def fit_density_ratio(pool: Pool) -> DensityRatio:
         by_fold[fold] = sparse_log_odds(terms, event, weights, doubt)
         raw[held] = by_fold[fold][held] - logit(weights @ event / weights.sum())
     # A shift that was only noise predicts held-out rows no better than chance, or worse.
-    agrees = np.cov(raw, event, aweights=pool.weights)[0, 1] > 1e-12
-    checked = raw[:, None] / raw.std() if agrees else np.zeros((len(raw), 1))
+    (spread, agreement), (_, balance) = np.cov(raw, event, aweights=pool.weights)
+    is_clear = agreement > _CLEAR_Z * np.sqrt((spread + 1e-9) * balance / pool.weights.sum())
+    checked = raw[:, None] / raw.std() if is_clear else np.zeros((len(raw), 1))
     whole = sparse_log_odds(terms, event, pool.weights, doubt)
     return DensityRatio(pool, whole, by_fold, sparse_log_odds(checked, event, pool.weights))
+
+
+def _normal_scores(column: Array, in_source: Mask) -> Array:
+    """The column, mapped so that the source is standard normal; beyond it, at most 1 further."""
+    values, counts = np.unique(column[in_source].round(10), return_counts=True)
+    scores = ndtri((counts.cumsum() - counts / 2) / counts.sum())
+    beyond = column - column.clip(values[0], values[-1])
+    return np.interp(column, values, scores) + beyond.clip(-1, 1)
 
 
 def is_continuous(features: Array) -> Mask:

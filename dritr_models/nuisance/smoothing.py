@@ -22,14 +22,15 @@ def draw_smoothed(
 ) -> tuple[Array, Index]:
     """`count` rows like the weighted `covariates`, and the row that each was drawn from."""
     # Sorting first makes the draws independent of the order of the user's rows.
-    order = np.argsort(covariates @ np.sqrt(np.arange(2.0, covariates.shape[1] + 2)), kind="stable")
+    key = covariates @ np.sqrt(np.arange(2.0, covariates.shape[1] + 2))
+    order = np.argsort(key.round(9), kind="stable")
     order = rng.permutation(order[weights[order] > 0])
     covariates, shares = covariates[order], weights[order] / weights.sum()
     parents = shares.cumsum()[:-1].searchsorted((np.arange(count) + rng.random()) / count)
     drawn, blurred = covariates[parents], is_continuous(covariates)
     if blurred.any():
         numbers, fixed = covariates[:, blurred], covariates[:, ~blurred]
-        ranks = np.argsort(numbers, axis=0, kind="stable")
+        ranks = np.argsort(numbers.round(9), axis=0, kind="stable")
         levels = shares[ranks].cumsum(axis=0)
         scores = np.empty_like(numbers)
         np.put_along_axis(
