@@ -1,7 +1,8 @@
 """A rule's worth against the size of a population shift, and against a budget."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,11 @@ class WorstPopulation:
     means: pd.DataFrame
     """Covariate means in the `trial` and in the `worst` population; the `shift` is in SDs."""
     effective_size: float
+
+
+def radius_of(settings: Mapping[str, Any]) -> tuple[float, float]:
+    """A rule's own c and k, or 1 and 2 if it has none."""
+    return float(settings.get("c") or 1.0), float(settings.get("k") or 2.0)
 
 
 def radii_around(c: float) -> Array:

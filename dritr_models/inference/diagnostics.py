@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from dritr_models.core.arrays import Array, effective_size
+from dritr_models.core.arrays import Array, Mask, effective_size
+from dritr_models.core.errors import DritrError
 from dritr_models.core.progress import parallel_map
 from dritr_models.data.folds import independent_units
 from dritr_models.data.trial import Trial
@@ -60,6 +61,8 @@ class Stability:
     agreement: pd.Series
     """Each patient's share of agreeing resamples, by position in the table."""
     resamples: int
+    failed: int = 0
+    """Further resamples, on which no rule could be fitted."""
 
     @property
     def firm_share(self) -> float:
@@ -71,7 +74,7 @@ class Stability:
             f"Refitted on {self.resamples} resamples, the rule repeats {self.agreement.mean():.0%} "
             f"of its recommendations. For {self.firm_share:.0%} of patients, it does so in at "
             f"least {FIRM:.0%} of the resamples."
-        )
+        ) + f" On {self.failed} more, no rule could be fitted." * bool(self.failed)
 
 
 def measure_stability(
@@ -88,15 +91,25 @@ def measure_stability(
     ]
     everyone = np.arange(len(trial))
 
-    def treats(draw: np.random.SeedSequence) -> Array:
+    def refit(draw: np.random.SeedSequence) -> Mask | DritrError:
         rng = np.random.default_rng(draw)
         drawn = np.concatenate([rng.choice(stratum, len(stratum)) for stratum in strata])
-        return procedure.refit(everyone.repeat(np.bincount(drawn, minlength=len(key))[units])) > 0
+        rows = everyone.repeat(np.bincount(drawn, minlength=len(key))[units])
+        try:
+            return procedure.refit(rows) > 0
+        except DritrError as error:
+            return error
 
-    draws = np.random.SeedSequence(seed).spawn(resamples)
-    refitted = np.array(parallel_map(treats, draws, "Resampling", n_jobs))
+    results = parallel_map(
+        refit, np.random.SeedSequence(seed).spawn(resamples), "Resampling", n_jobs
+    )
+    failures = [result for result in results if isinstance(result, DritrError)]
+    if len(failures) > resamples / 4:
+        raise failures[0]
+    refitted = np.array([result for result in results if not isinstance(result, DritrError)])
     agreement = (refitted == (procedure.refit(everyone) > 0)).mean(axis=0)
-    return Stability(pd.Series(agreement, trial.rows, name="agreement"), resamples)
+    by_row = pd.Series(agreement, trial.rows, name="agreement")
+    return Stability(by_row, len(refitted), len(failures))
 
 
 def covariate_means(trial: Trial, groups: dict[str, Array]) -> pd.DataFrame:

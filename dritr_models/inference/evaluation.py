@@ -90,8 +90,7 @@ class Evaluation:
 
     @property
     def radius(self) -> tuple[float, float]:
-        """The rule's own c and k, or 1 and 2 if it has none."""
-        return float(self.settings.get("c") or 1.0), float(self.settings.get("k") or 2.0)
+        return curves.radius_of(self.settings)
 
     @property
     def overlap(self) -> Overlap:

@@ -70,7 +70,7 @@ class HeldOut:
 
     @cached_property
     def rule(self) -> Policy:
-        return self.policy(1.0 * (self.rule_scores > 0))
+        return self.policy((self.rule_scores > 0).astype(float))
 
     def policy(self, versions: Array) -> Policy:
         """The policy that decides each row by the version that did not see it."""

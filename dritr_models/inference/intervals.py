@@ -59,4 +59,4 @@ class Sampling:
 
     @cached_property
     def _unit_shares(self) -> Array:
-        return np.bincount(self.units, self.shares)
+        return np.bincount(self.units, self.shares).astype(float)

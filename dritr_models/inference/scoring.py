@@ -59,7 +59,7 @@ def score_rule(rule: Rule, X: Any, y: Any, **rows: Any) -> float:
         rows["propensity"] = constant
     try:
         trial, scores = read_fresh(rule, X, {"y": y, **rows})
-        treats = 1.0 * (scores > 0)
+        treats = (scores > 0).astype(float)
         benefit = fit_nuisance(trial, seed=0).score(treats) - cost_of(rule) * treats
     except DritrError as error:
         if not _is_in_model_selection():

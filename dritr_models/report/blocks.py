@@ -26,7 +26,7 @@ class Headline:
 
 @dataclass(frozen=True)
 class Formula:
-    """Lines whose spacing matters."""
+    """A sum, with one term on each line."""
 
     text: str
 
@@ -64,7 +64,7 @@ def section(title: str) -> Callable[[Callable[..., Iterable[Block]]], Callable[.
 
 
 def number(value: Any) -> str:
-    """Four digits, without an exponent for a large count."""
+    """Four digits, or the whole part of a large number."""
     if not isinstance(value, float):
         return str(value)
     if pd.isna(value):
@@ -75,7 +75,7 @@ def number(value: Any) -> str:
 def by_row(frame: pd.DataFrame) -> pd.DataFrame:
     """Each row to one number of places, which shows its largest value to about three digits."""
     sizes = frame.abs().max(axis=1)
-    places = [2 if 0.1 <= size < 1 else decimals(size / 10) for size in sizes]
+    places = [2 if 0.05 <= size < 1 else decimals(size / 10) for size in sizes]
     rows = [[f"{x:z,.{p}f}" for x in row] for p, row in zip(places, frame.to_numpy(), strict=True)]
     return pd.DataFrame(rows, frame.index, frame.columns)
 
@@ -83,7 +83,7 @@ def by_row(frame: pd.DataFrame) -> pd.DataFrame:
 def intervals(table: pd.DataFrame, level: float, heading: str) -> pd.DataFrame:
     """Estimates and their intervals, to the precision that the standard errors support."""
     errors = table["se"][table["se"] > 0]
-    places = decimals(errors.median()) if len(errors) else 2
+    places = decimals(errors.median() if len(errors) else table["estimate"].abs().max() / 10)
     shown = table[["estimate", "low", "high"]].map(lambda value: f"{value:z,.{places}f}")
     limits = shown["low"] + " to " + shown["high"]
     return pd.DataFrame({heading: shown["estimate"], f"{100 * level:g}% interval": limits})

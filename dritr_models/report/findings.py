@@ -11,7 +11,7 @@ from dritr_models.core.arrays import Array
 from dritr_models.core.errors import InputError
 from dritr_models.data.rules import Rule
 from dritr_models.data.trial import Trial
-from dritr_models.inference.curves import radii_around
+from dritr_models.inference.curves import radii_around, radius_of
 from dritr_models.inference.diagnostics import Stability
 from dritr_models.inference.evaluation import Evaluation
 from dritr_models.inference.procedure import encoded_scores
@@ -55,8 +55,7 @@ class Findings:
 
     @property
     def radius(self) -> tuple[float, float]:
-        settings = self.rule.settings
-        return float(settings.get("c") or 1.0), float(settings.get("k") or 2.0)
+        return radius_of(self.rule.settings)
 
     @property
     def calibration(self) -> Any:

@@ -1,32 +1,46 @@
 """The sections on the rule itself: what it says, who it treats, and how it was found."""
 
+import textwrap
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
 from dritr_models.core.radii import describe_radius
+from dritr_models.core.solution import Solution
 from dritr_models.data.rules import Rule
+from dritr_models.inference.curves import radius_of
 from dritr_models.inference.diagnostics import covariate_means
-from dritr_models.inference.verdict import arm_names
-from dritr_models.report.blocks import Aside, Block, Formula, Plot, Table, by_row, number, section
+from dritr_models.inference.verdict import arm_names, decimals
+from dritr_models.report.blocks import (
+    Aside,
+    Block,
+    Formula,
+    Plot,
+    Table,
+    by_row,
+    intervals,
+    number,
+    section,
+)
 from dritr_models.report.findings import Findings
 
 _MOST_CANDIDATES = 8
+_SMALLEST_GROUP = 5
+"""The means of fewer patients would come close to showing their rows."""
 _FORMS = {
-    "convex": "one convex model of the loss, whose optimum is global",
-    "majorant": "a sequence of convex models, each lying above the smoothed risk (BSUM)",
-    "joint": "one nonlinear model of the smoothed worst-case risk and its dual variables",
-    "exact": "one integer model, with a yes-or-no variable for each patient's recommendation",
+    "convex": "One convex model of the loss, with any edits added.",
+    "majorant": "A sequence of convex models, each lying above the smoothed risk (BSUM).",
+    "joint": "One nonlinear model of the smoothed worst-case risk and its dual variables.",
+    "exact": "An integer model, with a yes-or-no variable for each patient's recommendation.",
 }
 
 
-@section("The rule")
-def the_rule(findings: Findings, in_full: bool) -> Iterator[Block]:
-    rule, (c, k) = findings.rule, findings.radius
-    heading, _, formula = repr(rule).partition("\n\n")
-    yield heading
-    yield Formula(formula)
+def state_rule(rule: Rule) -> Iterator[Block]:
+    """What a rule says by itself, without any patients."""
+    (first, second), (c, k) = arm_names(rule.arms), radius_of(rule.settings)
+    yield f"Recommend {second} if the score is above 0, otherwise {first}."
+    yield Formula(textwrap.dedent(repr(rule).partition("\n\n")[2]))
     better = f"{'Higher' if rule.higher_is_better else 'Lower'} {rule.sources.get('y', 'outcome')}"
     yield f"It aims for {rule.aim}. {better} is better.{_limits(rule)}"
     if c > 1:
@@ -35,11 +49,15 @@ def the_rule(findings: Findings, in_full: bool) -> Iterator[Block]:
         yield f"Edits: {'; '.join(rule.edits)}."
     if reason := rule.settings.get("loss_reason"):
         yield str(reason)
+
+
+@section("The rule")
+def the_rule(findings: Findings, in_full: bool) -> Iterator[Block]:
+    rule = findings.rule
+    yield from state_rule(rule)
     if (summary := findings.coefficients) is not None:
         yield summary.description.replace(f" It aims for {rule.aim}.", "")  # said just above
-        cells = summary.table.map(number).rename_axis(None)
-        cells["p"] = summary.table["p"].map(_p_value)
-        yield Table(cells)
+        yield Table(_coefficient_cells(summary.table, summary.level))
         yield from map(Aside, summary.notes)
 
 
@@ -53,6 +71,8 @@ def calibration(findings: Findings, in_full: bool) -> Iterator[Block]:
         yield f"The best {_MOST_CANDIDATES} of {len(table)} candidates:"
         table = table.nlargest(_MOST_CANDIDATES, "gain")
     cells = table.map(number).rename_axis(None)
+    places = decimals(table["se"].max())
+    cells[["gain", "se"]] = table[["gain", "se"]].map(lambda value: f"{value:z,.{places}f}")
     yield Table(cells.assign(treated=table["treated"].map("{:.0%}".format)))
     yield Aside("The gain is over the standard rule, for each patient of the target.")
 
@@ -68,11 +88,11 @@ def who_it_treats(findings: Findings, in_full: bool) -> Iterator[Block]:
         f"({np.average(treats, weights=trial.weights):.0%}{', weighted' * trial_is_weighted})"
     )
     lead += f", and for {share:.0%} of all {total:,} in the table" * (total != len(trial))
-    if treats.all() or not treats.any():
+    if min(treats.sum(), (~treats).sum()) < _SMALLEST_GROUP:
         yield f"{lead}."
         return
     yield f"{lead}. Covariate means, by recommendation:"
-    groups = {second: 1.0 * treats, first: 1.0 * ~treats}
+    groups = {second: treats.astype(float), first: (~treats).astype(float)}
     yield Table(by_row(covariate_means(trial, groups)))
     caption = "Patients near 0 are close calls."
     yield Plot("plot_scores", (findings.scores, trial.arms), caption)
@@ -84,7 +104,7 @@ def the_data(findings: Findings, in_full: bool) -> Iterator[Block]:
     facts = {"Patients analysed": f"{len(trial):,}"}
     if "treatment" in sources:
         counts = [
-            f"{np.sum(trial.treated == j):,} {x}" for j, x in enumerate(arm_names(trial.arms))
+            f"{np.sum(trial.treated == j):,} got {x}" for j, x in enumerate(arm_names(trial.arms))
         ]
         facts["Arms"] = " and ".join(counts)
     roles = {"y": "Outcome", "treatment": "Treatment column", "propensity": "Known propensity"}
@@ -97,32 +117,38 @@ def the_data(findings: Findings, in_full: bool) -> Iterator[Block]:
 
 @section("How it was solved")
 def how_it_was_solved(findings: Findings, in_full: bool) -> Iterator[Block]:
-    rule, solution = findings.rule, findings.solution
+    yield describe_solving(findings.rule, findings.solution, in_full)
+
+
+def describe_solving(rule: Rule, solution: Solution | None, in_full: bool) -> Block:
     settings = ", ".join(
         f"{name} = {number(value)}"
         for name, value in rule.settings.items()
         if value is not None and name != "loss_reason" and (name != "cost" or value)
     )
-    lines = [f"{rule.method}: {settings}."]
+    facts = {"Method": f"{rule.method}: {settings}."}
     if solution is not None:
-        steps = f"{solution.iterations} iteration{'s' * (solution.iterations != 1)}"
-        steps += f", {solution.seconds:.2f} s" * bool(solution.seconds)
         if in_full and solution.form in _FORMS:
-            lines.append(f"The formulation is {_FORMS[solution.form]}.")
-        lines.append(
-            f"{solution.solver} solved the {solution.form} model ({solution.model_class}): "
-            f"{solution.status}, objective {solution.objective:.6g}, {steps}."
+            facts["Formulation"] = _FORMS[solution.form]
+        facts |= _solver_record(solution)
+    return _facts(facts) if in_full else " ".join(facts.values())
+
+
+def _solver_record(solution: Solution) -> dict[str, str]:
+    steps = f"{solution.iterations} iteration{'s' * (solution.iterations != 1)}"
+    steps += f", {solution.seconds:.2f} s" * bool(solution.seconds)
+    record = {
+        "Solver": f"The {solution.form} model ({solution.model_class}) went to {solution.solver}: "
+        f"{solution.status}, objective {solution.objective:.6g}, {steps}."
+    }
+    if solution.explicit_rows < solution.rows:
+        record["Rows"] = (
+            f"{solution.explicit_rows:,} of {solution.rows:,} rows were written out. The others "
+            "were folded, and checked against the answer."
         )
-        if solution.explicit_rows < solution.rows:
-            lines.append(
-                f"{solution.explicit_rows:,} of {solution.rows:,} rows were written out. The "
-                "others were folded, and checked against the answer."
-            )
-        if solution.form == "exact" and solution.bound is not None:
-            lines.append(f"No rule can be below {solution.bound:.6g}, a gap of {solution.gap:.3g}.")
-        lines += [solution.message] * bool(solution.message)
-    yield lines[0]
-    yield from [" ".join(lines[1:])] * (len(lines) > 1)
+    if solution.form == "exact" and solution.bound is not None:
+        record["Bound"] = f"No rule can be below {solution.bound:.6g}, a gap of {solution.gap:.3g}."
+    return record | ({"Note": solution.message} if solution.message else {})
 
 
 def _limits(rule: Rule) -> str:
@@ -133,8 +159,14 @@ def _limits(rule: Rule) -> str:
     return f"{priced} The budget allows {second} for at most {100 * budget:g}% of patients."
 
 
-def _p_value(p: float) -> str:
-    return "-" if np.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
+def _coefficient_cells(table: pd.DataFrame, level: float) -> pd.DataFrame:
+    """Each coefficient is in its own units, so each has its own precision."""
+    if table["se"].isna().all():
+        return table[["estimate"]].map(number).rename_axis(None)
+    cells = pd.concat([intervals(table.iloc[[j]], level, "estimate") for j in range(len(table))])
+    cells["p"] = ["<0.001" if p < 0.001 else f"{p:z.3f}" for p in table["p"]]
+    cells.iloc[table["se"].isna().to_numpy(), 1:] = "-"
+    return cells.rename_axis(None)
 
 
 def _facts(facts: dict[str, str]) -> Table:

@@ -1,9 +1,12 @@
 """The findings as plain text, for the terminal."""
 
 import textwrap
+from collections.abc import Iterable
 
+from dritr_models.core.solution import Solution
+from dritr_models.data.rules import Rule
 from dritr_models.report import evidence_sections, rule_sections
-from dritr_models.report.blocks import Aside, Block, Formula, Headline, Plot, Section, Table
+from dritr_models.report.blocks import Aside, Block, Formula, Headline, Plot, Table
 from dritr_models.report.findings import Findings
 
 _SECTIONS = (
@@ -19,13 +22,30 @@ _SECTIONS = (
 
 
 def render_text(findings: Findings) -> str:
-    sections = (make(findings, False) for make in _SECTIONS)
-    return "\n\n".join(_section(section) for section in sections if section.blocks)
+    parts = (make(findings, False) for make in _SECTIONS)
+    return "\n".join(section(x.title, _body(x.blocks)) for x in parts if x.blocks).rstrip("\n")
 
 
-def _section(section: Section) -> str:
-    body = "\n\n".join(_block(block) for block in section.blocks if not isinstance(block, Plot))
-    return f"{section.title}\n{'-' * len(section.title)}\n{textwrap.indent(body, '  ')}"
+def rule_section(rule: Rule) -> str:
+    return section("The rule", _body(rule_sections.state_rule(rule)))
+
+
+def solution_section(rule: Rule, solution: Solution) -> str:
+    record = rule_sections.describe_solving(rule, solution, in_full=False)
+    return section("How it was solved", _body([record]))
+
+
+def section(title: str, body: str) -> str:
+    return f"{title}\n{'-' * len(title)}\n{body}\n"
+
+
+def paragraph(text: str) -> str:
+    return _body([text])
+
+
+def _body(blocks: Iterable[Block]) -> str:
+    shown = (_block(block) for block in blocks if not isinstance(block, Plot))
+    return textwrap.indent("\n\n".join(shown), "  ")
 
 
 def _block(block: Block) -> str:
