@@ -21,6 +21,7 @@ from dritr_models import (
     evaluate,
 )
 from dritr_models.inference.intervals import Sampling
+from dritr_models.inference.procedure import Procedure
 
 
 def simulate(n, seed, effect=lambda x: 0.2 + x["a"]):
@@ -323,3 +324,15 @@ def test_tiny_trials_and_a_rare_category_give_finite_tables(rows):
     for table in (result.table, result.worst_case(), result.budget_curve()):
         assert np.isfinite(table.to_numpy()).all()
     assert len(result.stability(3).agreement) == rows
+
+
+def test_stability_counts_the_resamples_that_fail(crossed, monkeypatch):
+    refit, calls = Procedure.refit, iter(range(99))
+
+    def fail_once(self, rows):
+        if next(calls) == 1:
+            raise InputError("no rule")
+        return refit(self, rows)
+
+    monkeypatch.setattr(Procedure, "refit", fail_once)
+    assert "On 1 more" in repr(crossed.stability(4))
