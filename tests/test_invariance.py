@@ -27,5 +27,4 @@ def test_units_row_order_and_labels_change_no_decision(method, seed, parameters)
     assert (decide(-y, 1 - arm, arms=(1, 0), higher_is_better=False) == 1 - expected).all()
     if not parameters:  # a budget is for the second arm alone
         agreement = np.mean(decide(y, 1 - arm) == 1 - expected)
-        # Many rules tie for the best marginal quantile, and its random search takes any of them.
-        assert agreement >= (0.8 if method == "marginal" else 1)
+        assert agreement == 1

@@ -105,10 +105,11 @@ def climb(
     best, quantile = starts[np.argmax(quantiles)], max(quantiles)
     effects = criterion.effects(quantile).astype(np.float32)
     pull, width = _PULL * np.linalg.norm(effects) * chains[0], chains.shape[1]
+    mirror = math.copysign(1.0, chains[0].sum())  # swapping the arms then mirrors every step
     for round_ in range(_ROUNDS):
         lengths = _SHORTEST * (_LONGEST / _SHORTEST) ** rng.random((_CHAINS, _TRIES, 1))
         lengths[:, -1] = 0.0  # staying is the last choice, so that a chain drifts over a plateau
-        steps = lengths / math.sqrt(width) * rng.normal(size=(_CHAINS, _TRIES, width))
+        steps = mirror * lengths / math.sqrt(width) * rng.normal(size=(_CHAINS, _TRIES, width))
         tries = _unit(chains[:, None] + steps)
         scores = tries.reshape(-1, width).astype(np.float32) @ whitened
         gains = (np.greater(scores, 0, out=scores) @ effects).reshape(
