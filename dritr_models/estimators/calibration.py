@@ -1,29 +1,33 @@
 """The DR-ITR, tuned to a sample of the population that it will treat."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 
 from dritr_models.core.checks import check_choice, check_number, listing
 from dritr_models.core.errors import InputError
 from dritr_models.core.worst_case import check_radius
+from dritr_models.data.arms import read_arms
 from dritr_models.data.trial import Trial
 from dritr_models.estimators.base import RuleEstimator, _warn
 from dritr_models.estimators.calibration_task import CalibrationTask
 from dritr_models.estimators.candidates import TargetModel
 from dritr_models.estimators.rule_path import (
     ALPHAS,
-    RADII,
     Grid,
     RulePath,
     SourceEffects,
+    default_radii,
     trace_path,
 )
 from dritr_models.estimators.shift import Comparison, read_target
 from dritr_models.formulations.capacity import RateGap
-from dritr_models.formulations.editing import as_edits
+from dritr_models.formulations.editing import as_edits, edit_name
+from dritr_models.nuisance.dropout import weight_for_dropout
 from dritr_models.solving.engine import Engine
 
 _TARGET = ("target", "target_y", "target_treatment", "target_propensity", "target_weight")
@@ -48,14 +52,15 @@ class CalibratedDRITR(RuleEstimator):
         to DR-ITRs, chosen as by Mo, Qi and Liu (2021).
     k : the norm of the ambiguity set, as in `DRITR`.
     effect_model : a scikit-learn regressor for the effect; by default one is chosen from the data.
-    radii, alphas : the values of c and of the penalty on the path of DR-ITRs.
+    radii, alphas : the values of c and of the penalty on the path of DR-ITRs. By default, c
+        runs from 1 to 20 at k = 2, and over equivalent radii at any other k.
     """
 
     candidates: str = "adapted"
     k: float = 2.0
     effect_model: Any = None
     _: KW_ONLY
-    radii: Sequence[float] = RADII
+    radii: Sequence[float] | None = None
     alphas: Sequence[float] = ALPHAS
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = dict.fromkeys(("effect", *_TARGET), True)
@@ -111,17 +116,37 @@ class CalibratedDRITR(RuleEstimator):
         engine = Engine.configure(self.solver, self.time_limit, self.condense)
         self._check_parameters()
         self._check_path(path)
-        source = path.effects.trial
-        sample = read_target(
-            source, target, target_y, target_treatment, target_propensity, target_weight
-        )
-        _warn(self.fit_trial(_aimed(source, sample, path), engine).notes_)
+        sample = (target, target_y, target_treatment, target_propensity, target_weight)
+        trial = replace(self._aim(path.effects.trial, *sample), path=path)
+        _warn(self.fit_trial(trial, engine).notes_)
         return self
 
     def read(self, X: Any, y: Any = None, *, treatment: Any = None, **rows: Any) -> Trial:
         sample = [rows.pop(name, None) for name in _TARGET]
-        source = super().read(X, y, treatment=treatment, **rows)
-        return _aimed(source, read_target(source, *sample))
+        return self._aim(super().read(X, y, treatment=treatment, **rows), *sample)
+
+    def build_model(self, X: Any, y: Any = None, **arguments: Any) -> Any:
+        """The winning candidate's full Pyomo model, for the arguments of `fit`."""
+        if arguments.get("form") == "exact" and (self.budget is not None or self._rate_gaps):
+            raise InputError(
+                "The exact model counts only its own rows, so it cannot hold a calibrated rule's "
+                "budget or rate gap. Use form='majorant' or form='joint'."
+            )
+        return super().build_model(X, y, **arguments)
+
+    def _aim(
+        self, source: Trial, table: Any, y: Any, treatment: Any, propensity: Any, weight: Any
+    ) -> TargetedTrial:
+        is_even = propensity is None or (isinstance(propensity, Real) and propensity == 0.5)
+        if not is_even:  # the source's labels may have been put in order by the alphabet alone
+            read_arms(
+                pd.Series(source.arms, name="treatment"), self.arms, "the target's propensity"
+            )
+        target = read_target(source, table, y, treatment, propensity, weight)
+        if self.missing_outcome == "weight":
+            target = weight_for_dropout(target)
+        parts = {part.name: getattr(source, part.name) for part in fields(Trial)}
+        return TargetedTrial(**parts, target=target)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -131,13 +156,14 @@ class CalibratedDRITR(RuleEstimator):
     def _grid(self) -> Grid:
         shaping = {name: getattr(self, name) for name in ("higher_is_better", "missing_outcome")}
         shaping |= {"arms": self.arms, "terms": self.terms, "effect_model": self.effect_model}
+        shaping["edits"] = list(map(edit_name, as_edits(self.edits)))
+        k = check_radius(1.0, self.k)[1]
         return Grid(
-            radii=_read_grid("radii", self.radii, at_least=1),
+            radii=default_radii(k) if self.radii is None else _read_grid("radii", self.radii, 1),
             alphas=_read_grid("alphas", self.alphas, at_least=0),
-            k=check_radius(1.0, self.k)[1],
+            k=k,
             cost=float(self.cost),
-            context={name: repr(value) for name, value in shaping.items()}
-            | {"edits": repr(as_edits(self.edits))},
+            context={name: repr(value) for name, value in shaping.items()},
         )
 
     def _check_path(self, path: RulePath) -> None:
@@ -155,12 +181,8 @@ class CalibratedDRITR(RuleEstimator):
         path = trial.path if trial.path and trial.rows is trial.path.effects.trial.rows else None
         effects = path.effects if path else SourceEffects.fit(trial, seed, self.effect_model)
         model = TargetModel(effects, Comparison.fit(trial, effects.folds, trial.target, seed))
-        return CalibrationTask(model, self._grid(), self.candidates == "paper", seed, path)
-
-
-def _aimed(source: Trial, target: Trial, path: RulePath | None = None) -> TargetedTrial:
-    parts = {name: getattr(source, name) for name in Trial.__dataclass_fields__}
-    return TargetedTrial(**parts, target=target, path=path)
+        paths = {path.grid.cost: path} if path else {}
+        return CalibrationTask(model, self._grid(), self.candidates == "paper", seed, paths)
 
 
 def _read_grid(name: str, values: Any, at_least: float) -> tuple[float, ...]:

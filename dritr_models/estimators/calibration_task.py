@@ -1,18 +1,18 @@
 """Calibration as a task: choose a candidate, then take it through the model like any DR-ITR."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.problems import RobustProblem, RuleSpace
+from dritr_models.core.solution import Status
 from dritr_models.data.rules import Setting
 from dritr_models.estimators.base import Learned
 from dritr_models.estimators.candidates import Candidate, Field, TargetModel
 from dritr_models.estimators.judging import (
     JUDGING_SHARE,
-    Calibration,
     judge_as_paper,
     judge_held_out,
 )
@@ -31,7 +31,8 @@ class CalibrationTask:
     grid: Grid
     as_paper: bool
     seed: int
-    path: RulePath | None = None
+    paths: dict[float, RulePath] = field(default_factory=dict)
+    """The paths traced so far, by the cost of treating. The real cost's comes first."""
     extra_names: tuple[str, ...] = ()
 
     @property
@@ -55,7 +56,7 @@ class CalibrationTask:
         return self.model.effects.held_out - self.grid.cost
 
     def priced(self, price: float, settings: dict[str, Setting] | None) -> "CalibrationTask":
-        return replace(self, grid=replace(self.grid, cost=self.grid.cost + price), path=None)
+        return replace(self, grid=replace(self.grid, cost=self.grid.cost + price))
 
     def risk(self, theta: Array) -> float:
         rows = self.model.pooled.corrected(self.model.correction(None))
@@ -69,8 +70,9 @@ class CalibrationTask:
 
     def _calibrate(self, engine: Engine) -> "_Winner":
         effects, comparison = self.model.effects, self.model.comparison
-        path = self.path or trace_path(effects, self.grid, engine)
-        shift = comparison.shift(self.grid.k)
+        if self.grid.cost not in self.paths:
+            self.paths[self.grid.cost] = trace_path(effects, self.grid, engine)
+        path, shift = self.paths[self.grid.cost], comparison.shift(self.grid.k)
         if self.as_paper:
             candidate, account = judge_as_paper(self.model, path, shift)
         else:
@@ -91,7 +93,7 @@ class CalibrationTask:
             notes=notes,
             candidate=candidate,
             path=path,
-            account=account,
+            attributes={"path_": next(iter(self.paths.values())), "calibration_": account},
         )
 
     def _everyone(self) -> tuple[Array, Array]:
@@ -108,7 +110,7 @@ class _Winner(RobustTask):
 
     candidate: Candidate
     path: RulePath
-    account: Calibration
+    attributes: dict[str, Any]
 
     def _run(self, engine: Engine) -> tuple[Run, dict[str, Any]]:
         search, problem = Search(engine, np.random.default_rng(self.seed)), self.candidate.problem
@@ -117,8 +119,11 @@ class _Winner(RobustTask):
         )
         if problem is None and len(self.path.problem.rows) < len(self.trial):
             run = search.transfer(run, self.problem())
-        attributes = {"effect_": self.effect, "path_": self.path, "calibration_": self.account}
-        return search.finish(run, Effort()), attributes
+        return search.finish(run, Effort()), {"effect_": self.effect, **self.attributes}
+
+    def _notes(self, problem: RobustProblem, theta: Array, status: Status) -> tuple[str, ...]:
+        """As for a standard ITR: advice on the choice of c is for users who made that choice."""
+        return RobustTask._notes(replace(self, c=1.0), problem.tuned(c=1.0), theta, status)
 
     def _describe(self, problem: RobustProblem) -> tuple[str, dict[str, Setting]]:
         return "the best mean outcome in the target population", super()._describe(problem)[1]

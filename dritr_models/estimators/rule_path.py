@@ -11,7 +11,7 @@ from joblib import wrap_non_picklable_objects
 
 from dritr_models.core.arrays import Array, Index, sample_rows
 from dritr_models.core.errors import InputError
-from dritr_models.core.problems import RobustProblem, RuleSpace
+from dritr_models.core.problems import RobustProblem, RuleSpace, conjugate
 from dritr_models.core.progress import progress
 from dritr_models.core.risk import decision_risk
 from dritr_models.data.folds import assign_folds
@@ -25,10 +25,16 @@ from dritr_models.solving.robust import Search
 PAPER_RADII = tuple(round(1 + 0.19 * j, 2) for j in range(101))
 """The grid of Mo, Qi and Liu (2021)."""
 RADII = tuple(PAPER_RADII[j] for j in (0, 1, 2, 4, 6, 9, 14, 21, 35, 60, 100))
-"""That grid, thinned where neighbouring rules are nearly the same."""
+"""That grid, thinned where neighbouring rules are nearly the same. Both are for k = 2."""
 ALPHAS = (0.003, 0.03, 0.3, 3.0)
 PATH_ROWS = 20_000
 """The path is traced on at most this many rows. The winner is then fitted to all."""
+_TIME_SHARE = 0.5
+
+
+def default_radii(k: float) -> tuple[float, ...]:
+    """Radii that reach equally small subgroups at any k: c covers a share of ``c ** -k*``."""
+    return tuple(round(c ** (2 / conjugate(k)), 4) for c in RADII)
 
 
 @dataclass(frozen=True)
@@ -171,10 +177,10 @@ def trace_path(effects: SourceEffects, grid: Grid, engine: Engine) -> RulePath:
     )
     found, clock = list[tuple[float, float, Array]](), search.engine.clock
     for alpha in progress(grid.alphas, "Tracing the path"):
-        if not (found and clock.has_used(0.5)):
+        if not (found and clock.has_used(_TIME_SHARE)):
             found += _raise_radius(problem.tuned(alpha=alpha), grid.radii, search)
     c, alphas, thetas = map(np.array, zip(*found, strict=True))
-    return RulePath(effects, problem, c, alphas, thetas, grid, not clock.has_used(0.5))
+    return RulePath(effects, problem, c, alphas, thetas, grid, not clock.has_used(_TIME_SHARE))
 
 
 def _raise_radius(
@@ -183,7 +189,7 @@ def _raise_radius(
     run = search.standard(problem)
     found = [(1.0, problem.alpha, run.point.theta)]
     for c in radii:
-        if search.engine.clock.has_used(0.5):
+        if search.engine.clock.has_used(_TIME_SHARE):
             break
         run = search.continue_to(c, run)
         if (reached := run.risk.problem.c) > found[-1][0]:

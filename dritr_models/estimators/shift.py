@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, log_expit, logsumexp
 
-from dritr_models.core.arrays import Array, Index, effective_size, sample_rows
+from dritr_models.core.arrays import Array, Index, Mask, effective_size, sample_rows
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import InputError
 from dritr_models.core.radii import describe_radius, ratio_norm
@@ -108,11 +108,11 @@ class Comparison:
         """Each pooled row's chance of being the target's, learned without `fold`."""
         return expit(self.ratio.whole if fold is None else self.ratio.by_fold[fold])
 
-    def _beyond_range(self) -> Any:
+    def _beyond_range(self) -> Mask:
         ours, theirs = self.source.plain_features, self.target.plain_features[self.target_rows]
         return (theirs < ours.min(axis=0) - 1e-9) | (theirs > ours.max(axis=0) + 1e-9)
 
-    def _covariates(self, beyond: Any) -> pd.DataFrame:
+    def _covariates(self, beyond: Mask) -> pd.DataFrame:
         encoding, count = self.source.encoding, self.source.encoding.plain_count
         (mean, sd), (moved, moved_sd) = _moments(self.source), _moments(self.target)
         difference, sd_ratio = (moved - mean) / sd, moved_sd / sd
@@ -200,11 +200,12 @@ def _warnings(shift: Shift) -> tuple[str, ...]:
         return (
             f"The target lies partly outside the trial: {shift.outside:.0%} of its rows are beyond "
             f"every patient of the trial, {where}. No radius covers them, and their effects are "
-            "extrapolated. Check the units, and treat the rule with caution for them.",
+            f"extrapolated. The trial's effective sample size is {shift.effective_size:,.0f}. "
+            "Check the units, and treat the rule with caution.",
         )
     if shift.effective_size < min(_FEW_PATIENTS, shift.source_size / 4):
         return (
-            "The target lies at the edge of the trial: the patients who resemble it are worth only "
-            f"{shift.effective_size:.0f} rows, so its effects rest on little evidence.",
+            "The target lies at the edge of the trial: the effective sample size is only "
+            f"{shift.effective_size:.0f}, so its effects rest on little evidence.",
         )
     return ()
