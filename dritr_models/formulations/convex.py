@@ -1,6 +1,7 @@
 """The one convex model: an LP for sharp losses, a QP for soft ones and for BSUM's majorant."""
 
 import math
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,7 @@ def build_convex(problem: ConvexProblem, *, scores: bool = True) -> pyo.Concrete
         terms = []
         if len(problem.rows):
             add_loss(model, problem.loss, ordered.design.rows(slice(None)), ordered.target)
+            _settle_unpriced_rows(model, problem.loss, ordered.weights)
             terms.append(_weighted_cost(model, problem.loss, problem.unit * ordered.weights))
         if problem.folded:
             terms.append(problem.unit * _quadratic(problem.folded, list(model.theta.values())))
@@ -119,6 +121,14 @@ def start_convex(model: pyo.ConcreteModel, theta: Array) -> None:
         ):
             if not variable.fixed:
                 variable.set_value(value, skip_validation=True)
+
+
+def _settle_unpriced_rows(model: pyo.ConcreteModel, loss: Loss, weights: Array) -> None:
+    """A row of weight 0 costs nothing however it is split, and a solver would drift with it."""
+    if not (loss.is_sharp or loss.is_quadratic):
+        for i in compress(model.rows, weights == 0):
+            model.above[i].setub(0)
+            model.below[i].setub(0)
 
 
 def _weighted_cost(model: pyo.ConcreteModel, loss: Loss, weights: Array) -> Any:

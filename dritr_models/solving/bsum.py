@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from dritr_models.formulations.editing import Reach
 from dritr_models.solving.convex import solve_convex
 from dritr_models.solving.engine import Engine, Point
 from dritr_models.solving.newton import descend
+from dritr_models.solving.steps import newton_step
 from dritr_models.solving.warm_start import warm_start
 
 _KNOT_SLACK = 1e-4
@@ -69,15 +70,16 @@ def run_bsum(
         anchor = replace(run.risk, dual=knots.pop()) if knots else run.risk
         step = _majorant_step(run, anchor, engine, through_model)
         descent = run.objective - step.objective
+        rounding = _rounding(run) if through_model or engine.edits else 0.0
         if not step.risk.is_sound and descent > 0 and math.isfinite(descent):
             return replace(run, is_sound=False)
         # The first edited step is always taken, because the start may break an edit. A solver's
         # answer also replaces a warm start that it matches to within rounding.
-        if descent > 0 or (anchor is run.risk and descent > -_rounding(run, through_model)):
+        if descent > 0 or (anchor is run.risk and descent > -rounding):
             run = step
         if engine.clock.has_used():
             return _finish(run, engine, effort, Status.TIME_LIMIT)
-        if descent > max(effort.tolerance, _rounding(run, through_model)):
+        if descent > max(effort.tolerance, rounding):
             knots = None
             continue
         if knots is None:
@@ -87,8 +89,9 @@ def run_bsum(
     return _finish(run, engine, effort, Status.FEASIBLE)
 
 
-def _rounding(run: Run, through_model: bool) -> float:
-    return 1e-9 * (1 + abs(run.risk.value)) if through_model or run.point.answer else 0.0
+def _rounding(run: Run) -> float:
+    """How far a solver's last digits can move the objective."""
+    return 1e-9 * (1 + abs(run.risk.value))
 
 
 def _finish(run: Run, engine: Engine, effort: Effort, status: Status) -> Run:
@@ -98,7 +101,7 @@ def _finish(run: Run, engine: Engine, effort: Effort, status: Status) -> Run:
         assert step.point.answer is not None
         if step.point.answer.status is Status.TIME_LIMIT:
             status = Status.TIME_LIMIT
-        if step.objective <= run.objective + _rounding(run, True) or run.point.answer is None:
+        if step.objective <= run.objective + _rounding(run) or run.point.answer is None:
             run = step
     return replace(run, status=status)
 
@@ -172,7 +175,7 @@ def _accelerate(run: Run, engine: Engine, effort: Effort) -> Run:
         return run
     descent = descend(
         evaluate,
-        partial(engine.minimise, run.risk.majorant(), relax=False),
+        newton_step(run.risk.majorant(), engine, relax=False),
         run.point,
         tolerance=max(effort.tolerance / 100, 1e-10 if engine.edits else 0.0),
         damping=0.1,

@@ -94,6 +94,7 @@ def _first_rows(pieces: Pieces) -> Index:
         return np.empty(0, dtype=np.intp)
     if not problem.loss.is_sharp:
         distance = pieces.distance()
+        distance[problem.weights == 0] = np.inf
         if not pieces.curvature.is_even:  # solvers are more accurate with very heavy rows folded
             distance[problem.weights > 1.0] = np.inf
         return nearest(distance, 10)

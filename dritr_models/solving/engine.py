@@ -12,7 +12,7 @@ import pyomo.environ as pyo
 from dritr_models.core.arrays import Array
 from dritr_models.core.checks import check_number
 from dritr_models.core.errors import EditError
-from dritr_models.core.problems import ConvexProblem, Quadratic, RuleSpace
+from dritr_models.core.problems import ConvexProblem, RuleSpace
 from dritr_models.formulations.convex import build_convex, start_convex
 from dritr_models.formulations.editing import Edit, Reach, apply_edits, as_edits, reach_of
 from dritr_models.formulations.rule_block import rule_variables
@@ -103,9 +103,17 @@ class Engine:
         apply_edits(model, self.edits)
         return model
 
-    def solve(self, model: pyo.ConcreteModel, form: MatrixForm | None = None) -> Point:
-        """Solve an edited model with the user's solver."""
-        return self._solve(model, form or read_model(model), self.solver)
+    def solve(
+        self, model: pyo.ConcreteModel, form: MatrixForm | None = None, *, is_step: bool = False
+    ) -> Point:
+        """Solve an edited model with the user's solver. A Newton step may overshoot a big-M."""
+        form = form or read_model(model)
+        answer = solve_form(model, form, self.solver, self.clock.for_solver())
+        self.clock.in_solvers += answer.seconds
+        point = read_point(model, form, answer, whole_objective=self.reach >= Reach.ROWS)
+        if not is_step:
+            _check_big_m(model, point.theta[1 : model.origin.space.size])
+        return point
 
     def write(self, problem: ConvexProblem, start: Array | None) -> pyo.ConcreteModel:
         """The edited model of `problem`, with its variables at `start`."""
@@ -118,30 +126,6 @@ class Engine:
         """The edited model of `problem` with every documented component, for a user."""
         return self.edited(build_convex(problem))
 
-    def minimise(self, problem: ConvexProblem, quadratic: Quadratic, *, relax: bool) -> Point:
-        """Minimise `quadratic` plus the penalty of `problem`: one Newton step, under the edits.
-
-        With `relax`, integer variables may take any value in their range.
-        """
-        if not self.edits:
-            return _newton_step(problem, quadratic)
-        rowless = replace(problem.take(np.empty(0, dtype=np.intp)), folded=quadratic)
-        model = build_convex(rowless, scores=self.reach > Reach.RULE)
-        start_convex(model, quadratic.center)
-        if self.reach > Reach.RULE:
-            model.rows.update(np.sort(problem.rows).tolist())
-        form = read_model(self.edited(model), len(problem.rows) / problem.unit)
-        if relax:
-            form = replace(form, integer=np.zeros_like(form.integer))
-        # Steps are tiny, so HiGHS takes those that it can; the user's solver has the last word.
-        capable = self.solver is not None and form.model_class in self.solver.classes
-        return self._solve(model, form, self.solver if capable and not form.is_convex else None)
-
-    def _solve(self, model: pyo.ConcreteModel, form: MatrixForm, solver: Solver | None) -> Point:
-        answer = solve_form(model, form, solver, self.clock.for_solver())
-        self.clock.in_solvers += answer.seconds
-        return read_point(model, form, answer, whole_objective=self.reach >= Reach.ROWS)
-
 
 def read_point(
     model: pyo.ConcreteModel, form: MatrixForm, answer: Answer, *, whole_objective: bool = False
@@ -150,7 +134,6 @@ def read_point(
     origin, solved = model.origin, set(map(id, form.variables))
     space = origin.space
     theta = np.array([v.value if id(v) in solved or v.fixed else 0.0 for v in model.theta.values()])
-    _check_big_m(model, theta[1 : space.size])
     theta[abs(theta) < _NEGLIGIBLE] = 0.0
     original = np.append(*space.to_original(theta))
     sizes = space.unit / np.append(1.0, space.spread)
@@ -191,13 +174,3 @@ def _check_big_m(model: pyo.ConcreteModel, slopes: Array) -> None:
                 f"A standardised slope reached {block.big_m.value:g}, the limit that AtMost needs "
                 "for its switches. Give AtMost a larger limit."
             )
-
-
-def _newton_step(problem: ConvexProblem, quadratic: Quadratic) -> Point:
-    """Coefficients with a lasso penalty stay where they are: only a model can move them."""
-    assert quadratic.hessian is not None
-    penalty, center = problem.penalty, quadratic.center
-    hessian, gradient = quadratic.hessian.copy(), quadratic.gradient + penalty.ridge * center
-    hessian.flat[:: len(center) + 1] += penalty.ridge + 1e30 * penalty.lasso
-    theta = center - np.linalg.solve(hessian, gradient)
-    return Point(theta, penalty.value(theta))

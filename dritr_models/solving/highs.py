@@ -26,7 +26,8 @@ _CLAIMS = {
     _Status.kUnbounded: Claim.UNBOUNDED,
     _Status.kUnboundedOrInfeasible: Claim.UNBOUNDED,
 }
-_COMMON: dict[str, Option] = {"log_to_console": False, "small_matrix_value": 1e-12}
+# Idle threads spin, which makes a small solve several times slower on a busy machine.
+_COMMON: dict[str, Option] = {"log_to_console": False, "small_matrix_value": 1e-12, "threads": 1}
 METHODS: dict[str, tuple[dict[str, Option], ...]] = {
     "LP": ({"presolve": "off"}, {"solver": "ipm"}),
     # The default QP method is slower by far, and has called wrong answers optimal.
@@ -58,7 +59,9 @@ def run_highs(
             highs.setSolution(len(known), known, start[known])
         highs.HandleKeyboardInterrupt = is_mip or is_large
         began = time.perf_counter()
-        highs.run()
+        if highs.run() == highspy.HighsStatus.kError and highs.getModelStatus() == _Status.kNotset:
+            highs.resetGlobalScheduler(True)  # an earlier solve had another number of threads
+            highs.run()
         spent = time.perf_counter() - began
         status, info, solution = highs.getModelStatus(), highs.getInfo(), highs.getSolution()
         highs.clearCallbacks()

@@ -11,6 +11,7 @@ from dritr_models.core.problems import ConvexProblem, Quadratic
 from dritr_models.solving.engine import Engine, Point
 from dritr_models.solving.folding import Curvature, Pieces
 from dritr_models.solving.newton import Descent, descend
+from dritr_models.solving.steps import newton_step
 
 _SHRINK = 5.0
 _ROWS_PER_COEFFICIENT = 2
@@ -41,7 +42,7 @@ def refine(
     """Newton descent on a soft loss: the problem's own, or its sharp one with `rounding`."""
     return descend(
         partial(Pieces.at, problem, curvature, rounding=rounding),
-        partial(engine.minimise, problem, relax=relax),
+        newton_step(problem, engine, relax=relax),
         start,
         tolerance=max(tolerance, 1e-10) if engine.edits else tolerance,
         damping=1e-4,
@@ -138,7 +139,7 @@ def _predict(engine: Engine, descent: Descent[Pieces], softness: float) -> tuple
         gradient - extra @ problem.design.rows(curved),
         ratio * hessian + ridge * np.eye(len(gradient)),
     )
-    point = engine.minimise(problem, model, relax=True)
+    point = newton_step(problem, engine, relax=True)(model)
     moved = Pieces.at(problem, old.curvature, point.theta, softness)
     if moved.value + point.penalty < stay.value + descent.point.penalty:
         return point, moved

@@ -1,0 +1,113 @@
+"""One Newton step: the minimum of a quadratic plus the penalty, under the edits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyomo.environ as pyo
+from scipy import sparse
+
+from dritr_models.core.arrays import Array, Index
+from dritr_models.core.problems import ConvexProblem, Penalty, Quadratic
+from dritr_models.formulations.convex import build_convex, start_convex
+from dritr_models.formulations.editing import Reach
+from dritr_models.solving.engine import Engine, Point
+from dritr_models.solving.matrix import MatrixForm, read_model
+from dritr_models.solving.verified import solve_quietly
+
+Step = Callable[[Quadratic], Point]
+
+
+def newton_step(problem: ConvexProblem, engine: Engine, *, relax: bool) -> Step:
+    """The step for `problem`. With `relax`, integer variables may take any value in their range."""
+    if not engine.edits:
+        return partial(_free_step, problem.penalty)
+    limits = Limits.of(problem, engine)
+
+    def step(quadratic: Quadratic) -> Point:
+        whole = not relax and limits.form.integer.any()
+        if not whole and limits.form.continuous_class in ("LP", "QP"):
+            x = solve_quietly(limits.model, limits.relaxation(quadratic))
+            if x is not None:
+                return limits.point(x)
+        return _model_step(problem, engine, quadratic, relax)
+
+    return step
+
+
+@dataclass(frozen=True, eq=False)
+class Limits:
+    """The edited model with no loss, read once so that many steps can share it."""
+
+    model: pyo.ConcreteModel
+    form: MatrixForm
+    theta: Index
+    """The columns of `form` that hold the coefficients."""
+    rows: int
+
+    @classmethod
+    def of(cls, problem: ConvexProblem, engine: Engine) -> "Limits":
+        # A term in every coefficient gives each a column. Its cost is then taken out again.
+        zeros, rows = np.zeros(problem.design.width), len(problem.rows)
+        model = _rowless_model(problem, engine, Quadratic(zeros, 0.0, zeros + 1))
+        for variable in model.theta.values():
+            if variable.fixed:  # it would have no column
+                variable.bounds, variable.fixed = (variable.value, variable.value), False
+        form = read_model(model, rows / problem.unit)
+        column = {id(variable): j for j, variable in enumerate(form.variables)}
+        theta = np.array([column[id(variable)] for variable in model.theta.values()])
+        form.cost[theta] -= rows
+        return cls(model, form, theta, rows)
+
+    def relaxation(self, quadratic: Quadratic) -> MatrixForm:
+        """The QP with `quadratic` as its loss, and no integers."""
+        form, theta = self.form, self.theta
+        constant, gradient = quadratic.value_and_gradient(np.zeros(len(theta)))
+        cost = form.cost.copy()
+        cost[theta] += self.rows * gradient
+        hessian = np.zeros((len(cost),) * 2) if form.hessian is None else form.hessian.toarray()
+        hessian[np.ix_(theta, theta)] += self.rows * np.asarray(quadratic.hessian)
+        return replace(
+            form,
+            offset=form.offset + self.rows * constant,
+            cost=cost,
+            hessian=sparse.csc_array(hessian),
+            integer=np.zeros_like(form.integer),
+            continuous_class="QP",
+        )
+
+    def point(self, x: Array) -> Point:
+        return Point(x[self.theta], self.form.value(x) / self.rows)
+
+
+def _free_step(penalty: Penalty, quadratic: Quadratic) -> Point:
+    """Coefficients with a lasso penalty stay where they are: only a model can move them."""
+    assert quadratic.hessian is not None
+    center = quadratic.center
+    hessian, gradient = quadratic.hessian.copy(), quadratic.gradient + penalty.ridge * center
+    hessian.flat[:: len(center) + 1] += penalty.ridge + 1e30 * penalty.lasso
+    theta = center - np.linalg.solve(hessian, gradient)
+    return Point(theta, penalty.value(theta))
+
+
+def _model_step(problem: ConvexProblem, engine: Engine, quadratic: Quadratic, relax: bool) -> Point:
+    model = _rowless_model(problem, engine, quadratic)
+    form = read_model(model, len(problem.rows) / problem.unit)
+    if relax:
+        form = replace(form, integer=np.zeros_like(form.integer))
+    # The user's solver has the last word on the rule, but may not handle the class of a step.
+    if engine.solver is not None and form.model_class not in engine.solver.classes:
+        engine = replace(engine, solver=None)
+    return engine.solve(model, form, is_step=True)
+
+
+def _rowless_model(
+    problem: ConvexProblem, engine: Engine, quadratic: Quadratic
+) -> pyo.ConcreteModel:
+    rowless = replace(problem.take(np.empty(0, dtype=np.intp)), folded=quadratic)
+    model = build_convex(rowless, scores=engine.reach > Reach.RULE)
+    start_convex(model, quadratic.center)
+    if engine.reach > Reach.RULE:
+        model.rows.update(np.sort(problem.rows).tolist())
+    return engine.edited(model)
