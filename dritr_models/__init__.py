@@ -9,10 +9,11 @@ from typing import Any
 _HOMES = {
     "core.errors": (
         "DritrError", "DritrWarning", "EditError", "InfeasibleError", "InputError",
-        "LicenceError", "OverlapError", "SolverError",
+        "LicenceError", "OverlapError", "SolverError", "TimeLimitError", "UnboundedError",
     ),
     "core.solution": ("Solution", "Status"),
     "core.worst_case": ("worst_case",),
+    "data.files": ("read_table",),
     "data.rules": ("Rule", "load_rule"),
     "data.sample": ("load_opt",),
     "estimators.a_learning": ("RobustALearner",),
@@ -24,12 +25,17 @@ _HOMES = {
     "exchange.comparison": ("compare",),
     "exchange.exports": ("export",),
     "exchange.instances": ("Instance",),
+    "exchange.statement": ("describe",),
     "formulations.capacity": ("RateGap",),
     "formulations.edits": (
         "AtMost", "Bounds", "Fix", "IntegerPoints", "LinearConstraint", "Shrink", "Sign",
     ),
-    "inference.evaluation": ("cross_evaluate", "evaluate"),
+    "formulations.population": ("build_worst_case",),
+    "inference.evaluation": ("Evaluation", "cross_evaluate", "evaluate"),
+    "report.html": ("write_report",),
     "solving.forms": ("solve",),
+    "solving.population": ("solve_worst_case",),
+    "studies.runner": ("run_study",),
 }  # fmt: skip
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
 __all__ = sorted(_MODULE_OF)

@@ -29,6 +29,7 @@ from dritr_models.nuisance.propensity import find_propensity
 from dritr_models.solving.convex import solve_convex
 from dritr_models.solving.engine import Engine, Point
 from dritr_models.solving.forms import describe_convex
+from dritr_models.solving.steps import newton_step
 
 _AIM = "the best mean outcome, if that is linear in the features within each arm"
 _GRID = np.geomspace(1, 1e-3, 31)
@@ -153,7 +154,9 @@ class _Lasso:
             pull = part.design.weighted_sum(part.weights * part.target)
             error = Quadratic(np.zeros_like(pull), 0.0, -pull, part.design.gram(part.weights))
             problems = (self._penalised(part, alpha) for alpha in alphas)
-            return np.array([engine.minimise(one, error, relax=False).theta for one in problems])
+            return np.array(
+                [newton_step(one, engine, relax=False)(error).theta for one in problems]
+            )
         columns, target, on_intercepts = self._without_intercepts(part)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # only at penalties far too small
