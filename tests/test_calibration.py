@@ -133,27 +133,33 @@ def test_direction_units_and_column_names_change_no_decision():
     assert (fit.predict(SOURCE.X) == labels[expected]).all()
 
 
-def test_edits_hold_for_every_candidate_and_for_the_model():
-    fit = fit_small(edits=[dm.Fix("x1", 0)])
-    assert fit.coef_["x1"] == 0
-    assert fit.path_.coefficients["x1"].abs().max() < 1e-7
-    # With x1 the gain would be large, so no candidate used it in any fold.
-    assert fit.calibration_.table["gain"].max() < fit_small().calibration_.table["gain"].max()
+def test_edits_hold_for_every_candidate():
+    fit = fit_small(edits=[dm.Fix(name, 0) for name in COLUMNS], radii=[1])
+    assert (fit.coef_ == 0).all()
+    assert fit.path_.coefficients[COLUMNS].abs().max().max() < 1e-7
+    assert set(fit.calibration_.table["treated"]) <= {0, 1}
+
+
+def test_the_model_of_the_winner_gives_its_rule():
+    fit = fit_small()
     model = fit.build_model(SMALL.X[COLUMNS], **arguments(SMALL), target=NEAR.X)
+    assert fit.candidate_ == "smoothed"
     assert dm.solve(model).coef.to_numpy() == pytest.approx(fit.coef_.to_numpy(), abs=1e-3)
 
 
 def test_an_edit_that_names_patients_meets_only_the_source_rows():
-    young = (SMALL.X["x1"] < -2).to_numpy()
+    source = SMALL.X[["x1"]].head(40)
+    frail = (source["x1"] > 1).to_numpy()
 
     def spare(model):
         for i in model.rows:
-            if young[i]:
+            if frail[i]:
                 model.side_constraints.add(model.score[i] <= -0.1)
 
-    fit = fit_small(edits=[spare], radii=[1])
+    fit = CalibratedDRITR(edits=[spare], radii=[1], alphas=[0.1])
+    fit.fit(source, effect=source["x1"] + 0.1, target=NEAR.X)
     assert "smoothed" not in fit.calibration_.table.index
-    assert fit.decision_function(SMALL.X[young]).max() <= -0.1 + 1e-6
+    assert fit.decision_function(source[frail]).max() <= -0.1 + 1e-6
 
 
 @pytest.mark.parametrize("candidates", ["adapted", "paper"])

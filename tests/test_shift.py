@@ -42,7 +42,8 @@ def test_a_changed_mix_of_categories_needs_the_bernoulli_radius():
     source = normals(2000, 0).assign(site=["old"] * 1600 + ["new"] * 400)
     target = normals(1000, 1).assign(site=["old", "new"] * 500)
     assert measure_shift(source, target).radius == pytest.approx(1.25, rel=0.03)
-    assert measure_shift(source, target, math.inf).radius == pytest.approx(2.5, rel=0.15)
+    largest = measure_shift(source[["site"]], target, math.inf).radius
+    assert largest == pytest.approx(2.5, rel=0.02)
 
 
 def test_weights_can_undo_a_shift():

@@ -163,10 +163,13 @@ class Field:
         closest = list(populations.values())[-1]
         robust = Candidate.on(path, int(closest.values(path.thetas, self.cost).argmax()))
         found = {"standard": Candidate.on(path, path.standard), "robust": robust}
-        leader = self._adapt(closest, [robust.theta], afresh=True)
+        # With edits every step goes through a model, so only the final leader gets every start.
+        is_cheap, is_final = not self.search.engine.edits, fold is None
+        leader = self._adapt(closest, [robust.theta], afresh=is_cheap or is_final)
         for name, rows in populations.items():
-            starts = [leader.theta, robust.theta] if fold is None else [leader.theta]
-            found[name] = leader if rows is closest else self._adapt(rows, starts, fold is None)
+            starts = [leader.theta, robust.theta] if is_final else [leader.theta]
+            afresh = is_cheap and is_final
+            found[name] = leader if rows is closest else self._adapt(rows, starts, afresh)
         return found
 
     @property
