@@ -38,7 +38,7 @@ class RobustALearner(RuleEstimator):
         Huber's is more precise and agrees with it; `loss_` and `loss_reason_` then say which.
     tau : the pinball loss's quantile, of the outcome as recorded.
     delta : Huber's threshold, in outcome units; "auto" follows R's ``MASS::rlm``.
-    epsilon : the ε-insensitive loss's dead zone; "auto" is a tenth of the outcome's robust SD.
+    epsilon : the ε-insensitive loss's dead zone; "auto" is a tenth of the residuals' robust SD.
     contrast : the covariates that the rule may use; all by default.
     baseline : "linear", or "flexible" for a cross-fitted curve, with noisy rows counting for less.
     baseline_columns : the covariates of the baseline; all by default.

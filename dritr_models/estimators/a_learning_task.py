@@ -169,9 +169,9 @@ class ALearningTask:
         return _Choice(self._with(loss), aim, {"loss": "pinball", "tau": tau})
 
     def _epsilon(self) -> _Choice:
-        epsilon, trial = self.options.epsilon, self.regression.trial
+        epsilon = self.options.epsilon
         if epsilon is None:
-            epsilon = _location_and_scale(trial.outcome, trial.weights)[1] / 10
+            epsilon = self.space.unit * _residual_scale(self.regression.problem) / 10
         loss = Loss.epsilon_insensitive(epsilon / self.space.unit)
         return _Choice(self._with(loss), _TYPICAL, {"loss": "epsilon", "epsilon": epsilon})
 
@@ -223,7 +223,7 @@ def _linear_problem(
             f"{len(trial)} usable rows. Choose fewer covariates."
         )
     benefit = trial.benefit - cost * centred if cost else trial.benefit
-    center, unit = _location_and_scale(benefit[sample_rows(len(trial), _SAMPLE)], None)
+    center, unit = _location_and_scale(benefit[sample_rows(len(trial), _SAMPLE)])
     # A lasso weight, however small, holds a column at zero that adds nothing to the fit.
     lasso = np.zeros(design.width)
     lasso[_idle_columns(design, len(columns))] = 1e-3
@@ -277,14 +277,21 @@ def _commonest(trial: Trial) -> tuple[float, float]:
     return float(shares.max()), float(values[shares.argmax()])
 
 
-def _location_and_scale(values: Array, weights: Array | None) -> tuple[float, float]:
+def _residual_scale(problem: ConvexProblem) -> float:
+    """A robust SD of the residuals, from a sample of the rows."""
+    sample = problem.take(sample_rows(len(problem.rows), max(_SAMPLE, 10 * problem.design.width)))
+    tuned = tune_huber(replace(sample, loss=Loss.huber(1.0)), Engine())
+    return tuned[0] / 1.345 if tuned else 0.0
+
+
+def _location_and_scale(values: Array) -> tuple[float, float]:
     """The median and a robust SD, which is positive even if most values are equal."""
-    center = weighted_quantile(values, 0.5, weights)
+    center = weighted_quantile(values, 0.5)
     distance = np.abs(values - center)
-    scale = weighted_quantile(distance, 0.5, weights) / 0.6745
+    scale = weighted_quantile(distance, 0.5) / 0.6745
     if not scale and distance.any():
         # The mean distance, but with a wild outcome counted as an ordinary one.
-        scale = float(np.median(distance[distance > 0]) * np.average(distance > 0, weights=weights))
+        scale = float(np.median(distance[distance > 0]) * np.mean(distance > 0))
     return center, scale or 1.0
 
 

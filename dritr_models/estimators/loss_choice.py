@@ -48,7 +48,7 @@ def weigh_huber(regression: Regression, loss: Loss, theta: Array) -> Verdict:
     if wild is None and max(gains) < _WORTHWHILE:
         return Verdict(False, "the errors have light tails, so Huber loss is no more precise")
 
-    lopsided = _arm_with_own_tail(arms)
+    lopsided = _arm_with_own_tail(arms, gains)
     if lopsided is not None:
         reason = (
             f"arm {trial.arms[lopsided]} alone has extreme outcomes, which Huber would discount"
@@ -86,17 +86,18 @@ def _gain(size: Array, weights: Array) -> float:
     return float(shares @ (size - shares @ size) ** 2 * inside**2 / robust) if robust else 1.0
 
 
-def _arm_with_own_tail(arms: list[tuple[Array, Array]]) -> int | None:
+def _arm_with_own_tail(arms: list[tuple[Array, Array]], gains: list[float]) -> int | None:
     """An arm whose mean is moved by extreme outcomes, on a side where the other arm has none."""
     error = math.sqrt(sum(1 / effective_size(weights) for _, weights in arms)) / 1.345
     for side in (-1, 1):
         for code, (size, weights) in enumerate(arms):
             other, counted = arms[1 - code]
             reach = (side * other[counted > 0]).max()
-            far = (side * size > max(_EXTREME, 2.5 * reach)) & (weights > 0)
+            far = (side * size > max(_EXTREME, 2 * reach)) & (weights > 0)
             shift = side * (weights[far] @ size[far]) / weights.sum()
-            # Even under Cauchy errors, each such row is a chance of only 1 in 3.5.
-            if shift > 1.5 * error and (reach < _LIGHT or np.count_nonzero(far) >= 7):
+            # The heavier the other arm's tails, the more such rows chance alone can bring.
+            needed = 1 if reach < _LIGHT else 2 if gains[1 - code] < 3 else 8
+            if shift > 1.5 * error and np.count_nonzero(far) >= needed:
                 return code
     return None
 

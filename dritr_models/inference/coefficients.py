@@ -55,15 +55,9 @@ def sandwich_summary(
     rule: Rule, regression: Regression, loss: Loss, theta: Array, level: float
 ) -> CoefficientSummary:
     """Intervals from the sandwich. `theta` must be the optimum with no edits."""
-    trial, problem = regression.trial, regression.problem
-    residual = problem.residual(theta)
-    if loss.is_sharp and np.abs(residual).max() > ON_KINK + loss.dead_zone:
-        tied = np.count_nonzero(loss.distance_to_kink(residual) < ON_KINK)
-        if tied > 2 * len(theta) + 0.02 * len(trial):
-            reason = (
-                f"{tied:,} outcomes are tied on the fitted quantile, which has no density there"
-            )
-            return estimates_only(rule, level, reason)
+    trial = regression.trial
+    if loss.is_sharp and (reason := _without_density(loss, regression, theta)):
+        return estimates_only(rule, level, reason)
     variance = sandwich(regression, loss, theta)
     allowed = {
         "clusters": trial.clusters is not None,
@@ -124,6 +118,19 @@ def bootstrap_summary(
 
 def coefficients_of(rule: Rule) -> Array:
     return np.array([rule.intercept, *rule.coefficients])
+
+
+def _without_density(loss: Loss, regression: Regression, theta: Array) -> str | None:
+    """Why a sharp loss's sandwich, which needs the residuals' density at its kinks, would fail."""
+    residual = regression.problem.residual(theta)
+    if np.abs(residual).max() < ON_KINK:
+        return None
+    tied = np.count_nonzero(loss.distance_to_kink(residual) < ON_KINK)
+    if tied > 2 * len(theta) + 0.02 * len(residual):
+        return f"{tied:,} outcomes are tied on the fitted quantile, which has no density there"
+    if loss.dead_zone and np.count_nonzero(loss.value(residual) > ON_KINK) < len(theta):
+        return "nearly every residual lies inside the dead zone"
+    return None
 
 
 def _draw(refit: Callable[[Trial], Rule], trial: Trial, seed: np.random.SeedSequence) -> Array:

@@ -96,27 +96,30 @@ def derivatives(loss: Loss, residual: Array, weights: Array) -> tuple[Array, Arr
     """The loss's slope at each residual, and an estimate of its expected curvature there."""
     slope = loss.value_and_slope(residual)[1]
     if loss.is_sharp:
-        kinks = (-loss.dead_zone, loss.dead_zone)
-        curvature = sum(_density(residual, kink, weights) for kink in kinks)
-        curvature = curvature * (loss.upper - loss.lower) / 2
+        kinks = {-loss.dead_zone, loss.dead_zone}
+        density = np.mean([_density(residual, kink, weights) for kink in kinks], axis=0)
+        curvature = (loss.upper - loss.lower) * density
         slope = np.where(loss.distance_to_kink(residual) < ON_KINK, 0.0, slope)
     else:
         curvature = loss.is_curved(slope) / loss.softness
-    # Few rows lie near a kink. One average row more keeps a rare category's curvature above 0.
+    # Few rows lie near a kink. A little of the mean keeps a rare category's curvature above 0.
     mean = float(np.average(curvature, weights=weights))
     return slope, curvature + (mean - curvature) * 0.02 if mean else np.ones(len(slope))
 
 
 def _density(residual: Array, kink: float, weights: Array) -> Array:
     """Powell's kernel, whose mean given the covariates is the residual's density at `kink`."""
-    level = float(np.clip(np.average(residual < kink, weights=weights), 0.01, 0.99))
+    below = ((residual < kink - ON_KINK) * 1.0 + (residual < kink + ON_KINK)) / 2
+    level = float(np.clip(np.average(below, weights=weights), 0.01, 0.99))
     z = ndtri(level)
     # Hall and Sheather's (1988) bandwidth, as a share of the rows.
     reach = (3.84 * 1.5 * _normal(z) ** 2 / (2 * z * z + 1) / effective_size(weights)) ** (1 / 3)
     reach = min(reach, 0.95 * level, 0.95 * (1 - level))
     low, high = (weighted_quantile(residual, level + side * reach, weights) for side in (-1, 1))
-    width = max((high - low) * 0.4, ON_KINK)
-    return _normal((residual - kink) / width) / width
+    span = max(high - low, ON_KINK)
+    kernel = _normal((residual - kink) / (0.4 * span))
+    # A kernel overstates the density in a tail, so its mean is set by the quantiles' spacing.
+    return kernel * (2 * reach / span / (np.average(kernel, weights=weights) or 1.0))
 
 
 def _normal(z: Array) -> Array:
