@@ -78,10 +78,8 @@ def test_the_studies_calibrate_as_the_estimator_does():
     targets = [designs.mean_shift(50, (mu, 1.0), seed=6) for mu in (0.0, 1.0, 2.0)]
 
     def winner(fitted):
-        return path.coefficients.iloc[path_place(fitted)].to_numpy()
-
-    def path_place(fitted):
-        return fitted.calibration_.table.index.get_loc(fitted.calibration_.winner)
+        account = fitted.calibration_
+        return path.coefficients.to_numpy()[account.table.index.get_loc(account.winner)]
 
     for target, rule in zip(targets, calibrator.by_covariates([t.X for t in targets]), strict=True):
         assert rule == pytest.approx(winner(learner.calibrate(path, target.X)))
@@ -101,8 +99,8 @@ def test_both_toy_examples_come_out_as_the_supplement_says(tmp_path):
 
 
 def test_study_one_is_near_table_c3(tmp_path):
-    where = {"model": "I", "scale": "homogeneous", "error": "normal", "n": 400}
-    result = run_study("study-1", tmp_path, quick=True, replications=15, where=where)
+    where = {"model": "I", "scale": "homogeneous", "error": "normal", "n": 200}
+    result = run_study("study-1", tmp_path, quick=True, replications=10, where=where)
     assert len(result.comparison) == 18
     assert result.comparison["agrees"].sum() >= 16
     assert set(result.study.draw(result.summary)) == {

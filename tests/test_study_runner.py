@@ -164,8 +164,8 @@ def test_a_dask_cluster_gives_the_same_numbers(dritr, tmp_path, serial):
         options = ["--replications", 4, "--scheduler", cluster.scheduler_address, "--json"]
         printed = json.loads(dritr("study", "study-2", *ONE_CELL_OPTIONS, *options).stdout)
     folder = tmp_path / "studies" / "study-2"
-    found = pd.read_csv(folder / "results.csv", float_precision="round_trip")
-    assert found["value"].tolist() == serial.results["value"].tolist()
+    found = pd.read_csv(folder / "results.csv", dtype=str)
+    assert list(map(float, found["value"])) == serial.results["value"].tolist()
     assert [(row["table"], row["cells"]) for row in printed["agreement"]] == [("Table B2", 12)]
     assert (folder / "agreement.png").read_bytes().startswith(b"\x89PNG")
 

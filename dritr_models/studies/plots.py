@@ -72,7 +72,7 @@ def draw_heat_maps(summary: pd.DataFrame, title: str, panels: Sequence[str]) -> 
     """One metric over the grid of target means, on a colour scale that all panels share."""
     figure = Figure(layout="constrained")
     limit = summary["mean"].abs().max() or 1.0
-    for axes, cells in _panels(figure, summary, panels, size=(4.6, 4.2), across=2):
+    for axes, cells in _panels(figure, summary, panels, size=(4.6, 4.2)):
         means = cells.astype({"mu1": float, "mu2": float}).pivot(
             index="mu2", columns="mu1", values="mean"
         )
@@ -93,12 +93,9 @@ def _panels(
     table: pd.DataFrame,
     by: Sequence[str],
     size: tuple[float, float] = (3.4, 2.8),
-    across: int = 3,
 ) -> Iterator[tuple[Axes, pd.DataFrame]]:
     groups = list(table.groupby(list(by), sort=False))
-    across = min(
-        across + (len(groups) % 3 > 0 and len(groups) % 4 == 0 and across > 2), len(groups)
-    )
+    across = 2 if len(groups) == 4 else min(3, len(groups))
     down = math.ceil(len(groups) / across)
     figure.set_size_inches(np.multiply(size, (across, down)) + 0.8)
     for place, (levels, cells) in enumerate(groups, 1):

@@ -58,9 +58,7 @@ class StudyResult:
         keys = [*self.study.labels, "metric"]
         both = read_printed(self.study).merge(self.summary, on=keys)
         theirs = both["printed_se"].fillna(both["sd"] / np.sqrt(both["printed_replications"]))
-        both["difference_se"] = np.hypot(both["se"], theirs).mask(
-            both["printed_se"].eq(0), both["se"]
-        )
+        both["difference_se"] = np.hypot(both["se"], theirs)
         both["difference"] = both["mean"] - both["printed"]
         allowed = 3 * both["difference_se"].fillna(0) + both["rounding"]
         both["agrees"] = both["difference"].abs() <= allowed + 1e-12

@@ -8,6 +8,8 @@ _KEY = (
     "Each cell is: mean ± Monte Carlo error (printed figure). A star marks a difference of more\n"
     "than three errors of the difference, plus the print's rounding."
 )
+_MOST_UNPRINTED = 300
+_SHARE = {"share": "{:.1%}".format}
 
 
 def describe(
@@ -21,16 +23,16 @@ def describe(
         parts.append(_lay_out(str(name), table, _estimates(table) + printed + marks, study))
     keys = [*study.labels, "metric"]
     rest = summary[~summary.set_index(keys).index.isin(comparison.set_index(keys).index)]
-    if 0 < len(rest) <= 300 or comparison.empty:
-        parts.append(_lay_out("With no printed figure", rest, _estimates(rest), study))
+    if 0 < len(rest) <= _MOST_UNPRINTED or comparison.empty:
+        cells = _estimates(rest)
+        if "part" in rest:  # the spread of bootstrap estimates is itself the result
+            cells += rest["sd"].map(", SD {:.3g}".format).where(rest["part"] == "bootstrap", "")
+        parts.append(_lay_out("With no printed figure", rest, cells, study))
     elif len(rest):
         parts.append(f"{len(rest):,} more figures have no printed counterpart: see summary.csv.")
     if len(comparison):
         parts += [_KEY, agreement.reset_index().to_string(index=False, formatters=_SHARE)]
     return "\n\n".join(parts)
-
-
-_SHARE = {"share": "{:.1%}".format}
 
 
 def _estimates(table: pd.DataFrame) -> pd.Series:
@@ -42,8 +44,9 @@ def _lay_out(heading: str, table: pd.DataFrame, cells: pd.Series, study: Study) 
     """Labels that never change go in the heading; the methods, if several, go across."""
     keys = [*study.labels, "metric"]
     table = table[keys].copy()
-    if "k" in keys and table["k"].replace("", None).nunique() == 1:
-        table["k"] = table["k"].max()  # a method with no k shares the row of those that have one
+    for key in {"k", "n_calib"}.intersection(keys):
+        if len(set(table[key]) - {""}) == 1:  # methods that have none share the others' row
+            table[key] = table[key].max()
     varying = [key for key in keys if table[key].nunique() > 1] or ["metric"]
     fixed = [
         f"{key} {table[key].iloc[0]}" for key in keys if key not in varying and table[key].any()
@@ -53,5 +56,6 @@ def _lay_out(heading: str, table: pd.DataFrame, cells: pd.Series, study: Study) 
     wide = table.assign(cell=cells).pivot_table(
         "cell", down, across, aggfunc="first", fill_value="", sort=False
     )
+    wide = wide[table[across].unique()]
     heading += f" ({', '.join(fixed)})" if fixed else ""
     return f"{heading}\n{wide.to_string()}"

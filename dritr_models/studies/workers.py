@@ -3,6 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -40,7 +41,7 @@ def run_jobs(
 
 def _on_dask(run: Callable[[Job], Outcome], jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
     try:
-        from distributed import Client, as_completed
+        from distributed import Client, KilledWorker, as_completed
     except ImportError as error:
         raise InputError("A scheduler needs Dask: pip install 'dritr-models[dask]'.") from error
     try:
@@ -55,9 +56,15 @@ def _on_dask(run: Callable[[Job], Outcome], jobs: Sequence[Job], address: str) -
             message = f"The scheduler has no workers yet. Start some with 'dask worker {address}'."
             warnings.warn(message, DritrWarning, stacklevel=2)
         futures = client.map(run, jobs, key="replication", pure=False)
-        for future in as_completed(futures, loop=client.loop):
-            yield future.result()
-            future.release()
+        try:
+            for future in as_completed(futures, loop=client.loop):
+                yield future.result()
+                future.release()
+        except (CancelledError, KilledWorker, OSError) as error:
+            raise DritrError(
+                f"The cluster at {address} failed ({error}). Finished replications are kept: "
+                "run the study again to resume."
+            ) from error
 
 
 def _run(replicate: Replicate, job: Job) -> Outcome:
