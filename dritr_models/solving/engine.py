@@ -112,7 +112,7 @@ class Engine:
         self.clock.in_solvers += answer.seconds
         point = read_point(model, form, answer, whole_objective=self.reach >= Reach.ROWS)
         if not is_step:
-            _check_big_m(model, point.theta[1 : model.origin.space.size])
+            check_big_m(model, point.theta[1 : model.origin.space.size])
         return point
 
     def write(self, problem: ConvexProblem, start: Array | None) -> pyo.ConcreteModel:
@@ -167,7 +167,7 @@ def _tidy(variable: pyo.Var, size: float, *, rounded: bool) -> float:
     )
 
 
-def _check_big_m(model: pyo.ConcreteModel, slopes: Array) -> None:
+def check_big_m(model: pyo.ConcreteModel, slopes: Array) -> None:
     for block in model.component_map(pyo.Block).values():
         if "big_m" in vars(block) and (abs(slopes) >= 0.999 * block.big_m.value).any():
             raise EditError(

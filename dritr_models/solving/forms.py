@@ -19,7 +19,7 @@ from dritr_models.formulations.rule_block import Origin
 from dritr_models.solving.bsum import Run
 from dritr_models.solving.catalogue import Solver
 from dritr_models.solving.convex import ConvexFit
-from dritr_models.solving.engine import Engine, Point, read_point
+from dritr_models.solving.engine import Engine, Point, check_big_m, read_point
 from dritr_models.solving.matrix import read_model
 from dritr_models.solving.verified import solve_form
 
@@ -159,7 +159,9 @@ def solve_built(
     engine, form = Engine.configure(solver, time_limit), read_model(model)
     answer = solve_form(model, form, engine.solver, engine.clock.limit, warm=warm)
     engine.clock.in_solvers += answer.seconds
-    return read_point(model, form, answer), engine
+    point = read_point(model, form, answer)
+    check_big_m(model, point.theta[1 : model.origin.space.size])
+    return point, engine
 
 
 def rule_of(model: pyo.ConcreteModel, point: Point, engine: Engine, objective: float) -> Rule:
@@ -179,7 +181,8 @@ def _caveat(model: pyo.ConcreteModel) -> str:
         )
     if model.origin.form == "exact":
         return (
-            f"The bound covers rules with standardised coefficients within ±{model.limit.value:.3g} "
-            f"that keep every score at least {model.margin.value:.3g} from zero."
+            "The bound covers rules with standardised coefficients within "
+            f"±{model.limit.value:.3g} that keep every score at least {model.margin.value:.3g} "
+            "from zero."
         )
     return ""
