@@ -46,7 +46,7 @@ def find_changes(model: pyo.ConcreteModel, base: pyo.ConcreteModel) -> Changes |
 
 
 def apply_changes(model: pyo.ConcreteModel, changes: Changes) -> None:
-    """Redo `changes`. New variables and constraints go in the block ``changes``, by their labels."""
+    """Redo `changes`. New variables and constraints go in the block ``changes``, by label."""
     parts = {label_of(v): v for v in model.component_data_objects(pyo.Var)}
     rows = {label_of(row): row for row in model.component_data_objects(pyo.Constraint)}
     block = pyo.Block()

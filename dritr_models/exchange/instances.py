@@ -164,9 +164,8 @@ class Instance:
         problem = self.problem
         if isinstance(problem, ConvexProblem) and self.changes is None:
             engine = Engine.configure(solver, time_limit)
-            fit = solve_convex(
-                problem, engine.with_edits(self.edits, problem.space, problem.extra_names)
-            )
+            engine = engine.with_edits(self.edits, problem.space, problem.extra_names)
+            fit = solve_convex(problem, engine, problem.folded and Point(problem.folded.center))
             solution = describe_convex(fit, engine, problem.unit, len(problem.rows))
             rule = self.rule.with_coefficients(np.asarray(fit.point.original), solution)
         else:

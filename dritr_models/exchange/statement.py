@@ -26,6 +26,9 @@ _MEANINGS = {
     "signs": "margin is the score, signed by the effect",
     "wrong": "the ramp's chance of a wrong decision",
     "excess": "loss above eta, if wrong (1) and if right (-1)",
+    "exceeds": "excess covers the loss above eta",
+    "tail": "shortfall covers the loss above eta",
+    "limit": "the bound on theta",
     "treat": "1 where the rule recommends the second arm",
     "decides": "treat follows the sign of the score",
     "shortfall": "loss above eta",
@@ -115,7 +118,9 @@ def _formula(member: Any, *, exact: bool) -> str:
     if member.ctype is not pyo.Constraint:
         goal = member.sense.name if member.ctype is pyo.Objective else "="
         return f"{goal} {_write(member.expr, exact)}"
-    low, high = (x is not None and (f"{x:.6g}" if exact else "#") for x in (member.lb, member.ub))
+    low, high = (
+        x is not None and (f"{x:.6g}" if exact else _masked(x)) for x in (member.lb, member.ub)
+    )
     body = _write(member.body, exact)
     if member.equality:
         return f"{body} == {high}"
@@ -135,16 +140,22 @@ def _write(expression: Any, exact: bool) -> str:
         text = _as_text(rebuild(flatten(expression, _name), _OPERATIONS))
     except EditError:  # a function that only Pyomo knows
         return textwrap.shorten(str(expression), 300) if exact else "(a nonlinear expression)"
-    return text.exact.replace("+ -", "- ") if exact else text.pattern
+    return (text.exact if exact else text.pattern).replace("+ -", "- ")
 
 
 def _name(part: Any) -> _Text:
-    component = part.parent_component()
-    return _Text(label_of(part), component.name + "[.]" * component.is_indexed())
+    component, index = part.parent_component(), part.index()
+    keys = [".", *map(str, index[1:] if isinstance(index, tuple) else ())]
+    return _Text(label_of(part), component.name + f"[{', '.join(keys)}]" * component.is_indexed())
 
 
 def _as_text(part: Any) -> _Text:
-    return part if isinstance(part, _Text) else _Text(f"{part:.6g}", "#")
+    return part if isinstance(part, _Text) else _Text(f"{part:.6g}", _masked(part))
+
+
+def _masked(number: float) -> str:
+    """Small whole numbers are a formula's own. Any other may come from a patient's row."""
+    return f"{number + 0.0:g}" if number in (-2, -1, 0, 1, 2) else "#"
 
 
 def _sum(*parts: Any) -> _Text:
@@ -166,10 +177,16 @@ def _fill(template: str, *parts: Any, bracket: bool = True) -> _Text:
     return _Text(exact, pattern)
 
 
+def _product(left: Any, right: Any) -> _Text:
+    if left in (1, -1):
+        return _fill("{}" if left == 1 else "-{}", right)
+    return _fill("{}*{}", left, right)
+
+
 def _grouped(part: Any) -> _Text:
     """A part that needs brackets as a base or a divisor, unless it is a single name."""
     text = _as_text(part)
-    return text._replace(is_sum=any(sign in text.pattern for sign in "+-*/"))
+    return text._replace(is_sum=any(sign in text.pattern for sign in "+*/") or text.exact[0] == "-")
 
 
 def _power(base: Any, exponent: Any) -> _Text:
@@ -180,7 +197,7 @@ def _power(base: Any, exponent: Any) -> _Text:
 
 _OPERATIONS: dict[str, Callable[..., _Text]] = {
     "sum": _sum,
-    "multiply": partial(_fill, "{}*{}"),
+    "multiply": _product,
     "divide": lambda top, bottom: _fill("{}/{}", top, _grouped(bottom)),
     "power": _power,
     "negate": partial(_fill, "-{}"),

@@ -174,7 +174,7 @@ def _run(edit: Edit, model: pyo.ConcreteModel) -> None:
     if result is not None:
         raise EditError(
             f"Edit {edit_name(edit)} returned {type(result).__name__}, which would be ignored. An "
-            "edit changes the model in place: add a constraint with model.side_constraints.add(...)."
+            "edit changes the model in place: for a constraint, use model.side_constraints.add()."
         )
 
 

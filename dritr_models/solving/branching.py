@@ -11,17 +11,15 @@ from functools import partial
 from itertools import count
 
 import numpy as np
-import pyomo.environ as pyo
-from scipy import sparse
 
-from dritr_models.core.arrays import Array, Index
+from dritr_models.core.arrays import Array
 from dritr_models.core.errors import InfeasibleError, SolverError
 from dritr_models.core.problems import ConvexProblem, Quadratic
 from dritr_models.solving.conflicts import is_infeasible, raise_if_infeasible
 from dritr_models.solving.engine import Engine, Point
 from dritr_models.solving.folding import Pieces
-from dritr_models.solving.matrix import MatrixForm, read_model
 from dritr_models.solving.newton import Descent, descend
+from dritr_models.solving.steps import Limits
 from dritr_models.solving.verified import SEARCH_SECONDS, solve_quietly
 
 _GAP = 1e-8
@@ -30,8 +28,8 @@ _WHOLE = 1e-9
 
 def search_integers(start: Pieces, engine: Engine) -> Descent[Pieces]:
     """The best point that satisfies the edits. It has `converged` unless time ran out first."""
-    root, order = _Branch.root(start.problem, engine), count()
-    raise_if_infeasible(root.model, root.form)
+    root, order = _Branch(start.problem, Limits.of(start.problem, engine)), count()
+    raise_if_infeasible(root.limits.model, root.limits.form)
     clock = engine.clock if engine.clock.limit else replace(engine.clock, limit=SEARCH_SECONDS)
     best = Descent(Point(start.theta), start, False)
     waiting = [(-math.inf, next(order), root, start)]
@@ -58,27 +56,9 @@ class _Branch:
     """The edits and penalty alone, with some integers confined."""
 
     problem: ConvexProblem
-    model: pyo.ConcreteModel
-    form: MatrixForm
-    theta: Index
-    """The columns of `form` that hold the coefficients."""
+    limits: Limits
     x: Array = field(default_factory=lambda: np.empty(0))
     """The answer of the latest Newton step."""
-
-    @classmethod
-    def root(cls, problem: ConvexProblem, engine: Engine) -> "_Branch":
-        # A term in every coefficient gives each a column. Its cost is then taken out again.
-        zeros = np.zeros(problem.design.width)
-        rowless = problem.take(np.empty(0, dtype=np.intp))
-        model = engine.write(replace(rowless, folded=Quadratic(zeros, 0.0, zeros + 1)), None)
-        for variable in model.theta.values():
-            if variable.fixed:  # it would have no column
-                variable.bounds, variable.fixed = (variable.value, variable.value), False
-        form = read_model(model, len(problem.rows) / problem.unit)
-        column = {id(variable): j for j, variable in enumerate(form.variables)}
-        theta = np.array([column[id(variable)] for variable in model.theta.values()])
-        form.cost[theta] -= len(problem.rows)
-        return cls(problem, model, form, theta)
 
     def relax(self, near: Pieces) -> Descent[Pieces] | None:
         """The optimum with the integers free to be fractional; None if there is no point."""
@@ -98,7 +78,8 @@ class _Branch:
 
     def split(self) -> list["_Branch"]:
         """Either side of the most fractional integer, the nearer first; none if all are whole."""
-        form, x = self.form, self.x.clip(self.form.lower, self.form.upper)
+        form = self.limits.form
+        x = self.x.clip(form.lower, form.upper)
         fraction = abs(x - x.round()) * form.integer
         j = fraction.argmax()
         if fraction[j] <= _WHOLE:
@@ -106,27 +87,15 @@ class _Branch:
         upper, lower = form.upper.copy(), form.lower.copy()
         upper[j], lower[j] = math.floor(x[j]), math.ceil(x[j])
         halves = [replace(form, upper=upper), replace(form, lower=lower)]
-        return [replace(self, form=half) for half in halves[:: 1 if x[j] % 1 < 0.5 else -1]]
+        branches = [replace(self, limits=replace(self.limits, form=half)) for half in halves]
+        return branches if x[j] % 1 < 0.5 else branches[::-1]
 
     def _step(self, quadratic: Quadratic) -> Point:
-        form, theta, rows = self.form, self.theta, len(self.problem.rows)
-        constant, gradient = quadratic.value_and_gradient(np.zeros(len(theta)))
-        cost = form.cost.copy()
-        cost[theta] += rows * gradient
-        hessian = np.zeros((len(cost),) * 2) if form.hessian is None else form.hessian.toarray()
-        hessian[np.ix_(theta, theta)] += rows * np.asarray(quadratic.hessian)
-        step = replace(
-            form,
-            offset=form.offset + rows * constant,
-            cost=cost,
-            hessian=sparse.csc_array(hessian),
-            integer=np.zeros_like(form.integer),
-            continuous_class="QP",
-        )
-        x = solve_quietly(self.model, step)
+        step = self.limits.relaxation(quadratic)
+        x = solve_quietly(self.limits.model, step)
         if x is None and is_infeasible(step):
             raise InfeasibleError("This branch holds no point.")
         if x is None:
             raise SolverError("highs failed on a relaxation. Try condense=False.")
         self.x = x
-        return Point(x[theta], form.value(x) / rows)
+        return self.limits.point(x)

@@ -36,7 +36,7 @@ _PLAIN_SEARCH = {
     "constraints/nonlinear/propfreq": -1,
 }
 """With tangents added at every node, a scorecard solves about 15 times faster."""
-_PATIENCE = 1000
+_PATIENCE = 200
 """The nodes without a better point after which a continuous search gives up."""
 _OPERATIONS = {
     **ARITHMETIC,
@@ -59,6 +59,8 @@ def run_scip(
         model.setPresolve(scip.SCIP_PARAMSETTING.FAST)
         model.setSeparating(scip.SCIP_PARAMSETTING.OFF)
         model.setParams(_PLAIN_SEARCH)
+    if form.model_class == "LP":  # after presolve, an unbounded one can cycle for ever
+        model.setPresolve(scip.SCIP_PARAMSETTING.OFF)
     if form.model_class == "NLP":  # a global proof for the joint model is out of reach
         model.setParam("limits/stallnodes", _PATIENCE)
     for name, value in {**options, **({"limits/time": seconds} if seconds else {})}.items():
@@ -163,9 +165,8 @@ def _suggest(model: scip.Model, columns: list[Any], form: MatrixForm, start: Arr
         solution = model.createPartialSol()
         for j in known:
             model.setSolVal(solution, columns[j], start[j])
-        model.setParams(
-            {"heuristics/completesol/freq": 0, "heuristics/completesol/maxunknownrate": 1.0}
-        )
+        completing = {"freq": 0, "maxunknownrate": 1.0, "solutions": 1, "maxnodes": 50}
+        model.setParams({f"heuristics/completesol/{key}": x for key, x in completing.items()})
         model.addSol(solution)
 
 

@@ -22,8 +22,10 @@ from dritr_models.solving.reply import Claim, Reply
 FEASIBILITY = 2e-6
 OPTIMALITY = 1e-6
 SEARCH_SECONDS = 300.0
-"""The limit on one integer or non-convex solve, when none is given: it might never end."""
+"""The limit on one integer, non-convex or SCIP solve, when none is given: it might never end."""
 _SETTLING_SECONDS = 10.0
+_RUNAWAY = 1e9
+"""A failed answer this large, in standardised units, was chasing an unbounded objective."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +67,8 @@ def solve_form(
 ) -> Answer:
     """As `solve_model`, for a model that has been read."""
     chosen, before = choose_solver(solver, form.model_class), form.read_values()
-    limit = SEARCH_SECONDS if seconds is None and not form.is_convex else seconds
+    is_search = not form.is_convex or chosen.interface == "scip"
+    limit = SEARCH_SECONDS if seconds is None and is_search else seconds
     try:
         reply = _first_sound_reply(model, form, chosen, limit, before if warm else None)
         assert reply.x is not None
@@ -128,7 +131,8 @@ def _first_sound_reply(
         if fault is None:
             return replace(reply, bound=bound)
         faults.append(fault)
-        claims.add(reply.claim)
+        ran_away = reply.x is not None and abs(reply.x).max(initial=0) > _RUNAWAY
+        claims.add(Claim.UNBOUNDED if ran_away else reply.claim)
         if reply.claim is Claim.TIME_LIMIT:
             raise TimeLimitError(f"{solver.name} found no rule in time. Raise time_limit.")
         if len(faults) == 1:
