@@ -187,6 +187,19 @@ def test_other_settings_still_beat_treating_everyone_alike(parameters):
     assert test.value(fit.decision_function(test.X)) > abs(test.effect.mean()) + 0.5
 
 
+def test_one_wild_value_in_the_target_is_named_and_does_not_set_the_rule():
+    typo = NEAR.X.copy()
+    typo.loc[0, "x2"] = 1e7
+    with pytest.warns(DritrWarning, match="1 of the target's rows lie over 10 SDs outside.*'x2'"):
+        fit = fit_small({"target": typo})
+    assert np.mean(fit.predict(NEAR.X) == fit_small().predict(NEAR.X)) >= 0.9
+
+
+def test_a_target_in_other_units_gets_a_warning():
+    with pytest.warns(DritrWarning, match="100% of its rows are beyond"):
+        fit_small({"target": 1e6 * NEAR.X} | outcomes(NEAR))
+
+
 def test_a_time_limit_still_gives_a_rule():
     with pytest.warns(DritrWarning, match="cut the calibration short"):
         assert np.isfinite(fit_small(time_limit=1e-3).coef_).all()

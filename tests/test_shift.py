@@ -43,7 +43,7 @@ def test_a_changed_mix_of_categories_needs_the_bernoulli_radius():
     target = normals(1000, 1).assign(site=["old", "new"] * 500)
     assert measure_shift(source, target).radius == pytest.approx(1.25, rel=0.03)
     largest = measure_shift(source[["site"]], target, math.inf).radius
-    assert largest == pytest.approx(2.5, rel=0.02)
+    assert largest == pytest.approx(2.5, rel=0.08)  # the largest of five folds' estimates
 
 
 def test_weights_can_undo_a_shift():

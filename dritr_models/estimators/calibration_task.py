@@ -17,7 +17,7 @@ from dritr_models.estimators.judging import (
     judge_held_out,
 )
 from dritr_models.estimators.robust_task import RobustTask
-from dritr_models.estimators.rule_path import Grid, RulePath, trace_path
+from dritr_models.estimators.rule_path import Grid, RulePath, rough_search, trace_path
 from dritr_models.solving.bsum import Effort, Run
 from dritr_models.solving.engine import Engine
 from dritr_models.solving.robust import Search
@@ -76,7 +76,7 @@ class CalibrationTask:
         if self.as_paper:
             candidate, account = judge_as_paper(self.model, path, shift)
         else:
-            search = Search(engine, np.random.default_rng(self.seed))
+            search = rough_search(engine, self.seed)
             candidate, account = judge_held_out(
                 Field(self.model, path, self.grid.cost, search), shift
             )

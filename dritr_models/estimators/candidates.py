@@ -77,10 +77,9 @@ class TargetModel:
     def pooled(self) -> Population:
         """The source's rows and the target's, weighted to the target by the held-out ratio."""
         both, ratio = self.comparison, self.comparison.ratio
-        ours, theirs = both.source_rows, both.target_rows
-        predicted = self.effects.predict(both.target.plain_features[theirs])
+        ours, predicted = both.source_rows, self.effects.predict(self._covariates)
         return Population(
-            np.vstack([both.source.features[ours], both.target.features[theirs]]),
+            np.vstack([both.source.features[ours], both.tamed]),
             np.append(self.effects.held_out[ours], predicted),
             self._toward_target(ratio.pool.weights, expit(ratio.held_out)),
         )
@@ -112,7 +111,7 @@ class TargetModel:
     def evidence(self) -> tuple[Evidence, Prior]:
         source, target = self.comparison.source, self.comparison.target
         rows, midpoint = self.comparison.target_rows, self.effects.midpoint
-        covariates, treated = target.plain_features[rows], target.treated[rows]
+        covariates, treated = self._covariates, target.treated[rows]
         effect = self.pooled.effect[self.comparison.ratio.pool.in_target]
         surprise = target.benefit[rows] - (treated - 0.5) * effect
         if midpoint is not None:
@@ -127,6 +126,10 @@ class TargetModel:
             source.plain_features, self.effects.held_out, source.weights, noise
         )
         return Evidence(covariates, effect, contrast, surprise), prior
+
+    @property
+    def _covariates(self) -> Array:
+        return self.comparison.tamed[:, 1 : self.comparison.source.encoding.plain_count + 1]
 
     def _toward_target(self, weights: Array, chance: Array) -> Array:
         """A blend of all rows, reweighted, and of the target's own, which need no model.

@@ -19,8 +19,9 @@ from dritr_models.data.tables import as_frame
 from dritr_models.data.trial import Trial
 from dritr_models.nuisance.effects import FOLDS, fit_nuisance
 from dritr_models.nuisance.learners import CrossFit, DefaultLearner
+from dritr_models.solving.bsum import Effort
 from dritr_models.solving.engine import Engine
-from dritr_models.solving.robust import Search
+from dritr_models.solving.robust import ROUGH, Search
 
 PAPER_RADII = tuple(round(1 + 0.19 * j, 2) for j in range(101))
 """The grid of Mo, Qi and Liu (2021)."""
@@ -164,9 +165,15 @@ class RulePath:
         return pd.DataFrame(encoding.transform(frame)[0] @ self.thetas.T, frame.index, self.index)
 
 
+def rough_search(engine: Engine, seed: int) -> Search:
+    """A search that is just good enough to compare rules. Edits make each of its steps a model."""
+    effort = Effort(tolerance=2e-2, iterations=5) if engine.edits else ROUGH
+    return Search(engine, np.random.default_rng(seed), effort)
+
+
 def trace_path(effects: SourceEffects, grid: Grid, engine: Engine) -> RulePath:
     """For each penalty, raise c step by step, starting each rule from the one before."""
-    trial, search = effects.trial, Search(engine, np.random.default_rng(effects.seed))
+    trial, search = effects.trial, rough_search(engine, effects.seed)
     rows = sample_rows(len(trial), PATH_ROWS)
     problem = RobustProblem.from_effects(
         effects.space,

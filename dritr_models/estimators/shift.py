@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ POOLED_ROWS = 5_000
 """The two samples are compared on at most this many rows of each."""
 FEWEST_ROWS = 2 * FOLDS
 _FEW_PATIENTS = 30
+_FARTHEST = 10
+"""How many SDs beyond the trial's range a target value may lie before it is pulled in."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,11 +105,28 @@ class Comparison:
         share = float(np.average(outside, weights=pool.weights[~ours]))
         sizes = len(self.source), len(self.target)
         shift = Shift(radius, k, size, *sizes, share, self._covariates(beyond))
-        return replace(shift, notes=_warnings(shift))
+        return replace(shift, notes=_warnings(shift) + self._note_strays())
+
+    @cached_property
+    def tamed(self) -> Array:
+        """The target's pooled features, with wild values pulled in so that no typo rules."""
+        ours, theirs = self.source.features, self.target.features[self.target_rows]
+        return theirs.clip(ours.min(axis=0) - _FARTHEST, ours.max(axis=0) + _FARTHEST)
 
     def chance_of_target(self, fold: int | None) -> Array:
         """Each pooled row's chance of being the target's, learned without `fold`."""
         return expit(self.ratio.whole if fold is None else self.ratio.by_fold[fold])
+
+    def _note_strays(self) -> tuple[str, ...]:
+        moved = self.tamed != self.target.features[self.target_rows]
+        if not moved.any():
+            return ()
+        names = [self.source.encoding.names[j - 1] for j in np.flatnonzero(moved.any(axis=0))]
+        return (
+            f"{moved.any(axis=1).sum():,} of the target's rows lie over {_FARTHEST} SDs outside "
+            f"the trial in {listing(names, 4)}. Check them for errors. Adapted rules count them "
+            "as lying at that distance.",
+        )
 
     def _beyond_range(self) -> Mask:
         ours, theirs = self.source.plain_features, self.target.plain_features[self.target_rows]

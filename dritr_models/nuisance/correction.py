@@ -16,7 +16,7 @@ from itertools import product
 import numpy as np
 from scipy.special import softmax
 
-from dritr_models.core.arrays import Array, Index
+from dritr_models.core.arrays import Array, Index, Mask
 
 _OFFSETS = {0.0: 0.5, 0.25: 0.15, 0.5: 0.15, 1.0: 0.12, 2.0: 0.06, 6.0: 0.02}
 _SLOPES = {0.0: 0.7, 0.3: 0.2, 1.0: 0.09, 3.0: 0.01}
@@ -109,7 +109,7 @@ def _terms(centred: Array, effect: Array) -> Array:
     return np.column_stack([np.ones(len(effect)), effect, centred])
 
 
-def _grid(prior: Prior) -> tuple[Array, Array, Array]:
+def _grid(prior: Prior) -> tuple[Array, Array, Mask]:
     """Each model's prior variances and log weight, and whether it leaves the effect unchanged."""
     count, variances, weights, unchanged = len(prior.columns), [], [], []
     for offset, slope, baseline in product(_OFFSETS, _SLOPES, _BASELINE_SLOPES):

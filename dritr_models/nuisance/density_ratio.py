@@ -33,7 +33,8 @@ class Pool:
     @classmethod
     def of(cls, source: tuple[Array, Array, Index], target: tuple[Array, Array, Index]) -> "Pool":
         """The pool of two samples, each given as features, weights and folds."""
-        features, weights, folds = zip(source, target, strict=True)
+        features, folds = (source[0], target[0]), (source[2], target[2])
+        weights = (source[1], target[1])
         return cls(
             np.vstack(features),
             np.repeat([False, True], [len(w) for w in weights]),
@@ -62,7 +63,7 @@ def fit_density_ratio(pool: Pool) -> DensityRatio:
         lines[:, j] = _normal_scores(lines[:, j], ~pool.in_target)
     terms = np.hstack([lines, (lines[:, curved] ** 2 - 1) / 2])
     doubt = np.repeat([_LINE_DOUBT, _SQUARE_DOUBT], [len(curved), curved.sum()])
-    event, by_fold, raw = 1.0 * pool.in_target, {}, np.empty(len(terms))
+    event, by_fold, raw = pool.in_target.astype(float), {}, np.empty(len(terms))
     for fold in np.unique(pool.folds).tolist():
         held = pool.folds == fold
         weights = pool.weights * ~held
