@@ -291,3 +291,9 @@ def test_records_pickle_and_take_numpy_values():
         Bounds("a", None, 1),
         LinearConstraint({"a": 2}, 0),
     ]
+
+
+def test_penalties_add_up():
+    halves = fit("huber", Shrink("a", 0.1), Shrink("b", 0.1), Shrink("a", 0.1)).coef_
+    whole = fit("huber", Shrink("a", 0.2), Shrink("b", 0.1)).coef_
+    assert halves.to_numpy() == pytest.approx(whole.to_numpy(), abs=1e-5)

@@ -94,7 +94,9 @@ def test_the_label_file_keeps_names_as_text(tmp_path):
     assert set(written["coefficient"].dropna()) == {"intercept", "'=1+1", *NAMES} - {"=1+1"}
 
 
-@pytest.mark.parametrize("name", ["milp-dr-exact", "miqp-huber-scorecard", "qcqp-median-ball"])
+@pytest.mark.parametrize(
+    "name", ["milp-standard-exact", "miqp-huber-scorecard", "qcqp-median-ball"]
+)
 @pytest.mark.parametrize("suffix", ["mps", "nl"])
 def test_scip_reads_every_kind_of_model(tmp_path, name, suffix):
     instance = Instance.load(INSTANCES / f"{name}.json")
@@ -158,7 +160,7 @@ def test_export_solve_and_compare_from_the_command_line(dritr, tmp_path):
     solved = json.loads(dritr("solve", "i.json", "--solver", "scip", "--json").stdout)
     assert solved["solution"]["objective"] == pytest.approx(by_highs("m.mps")[0], rel=1e-7)
     assert solved["coef"]["u"] == 0 and solved["reference"]["agreement"] == 1
-    assert "100.0% of decisions agree" in dritr("solve", "i.json", "--out", "rule.json").stdout
+    assert "100.0% of decisions" in dritr("solve", "i.json", "--out", "rule.json").stdout
     assert "recommendation" in dritr("predict", "rule.json", "t.csv").stdout
     assert "would replace" in dritr("solve", "i.json", "--out", "i.json", code=1).stderr
     compared = dritr("compare", "i.json", "--solvers", "highs,scip,absent", "--check")

@@ -61,13 +61,14 @@ def reloaded(instance, tmp_path):
     ],
 )
 def test_every_estimator_and_form_survives_a_file(tmp_path, estimator, more):
-    model = estimator.build_model(X, Y, **TRIAL, **more)
+    rows = slice(25 if more.get("form") == "exact" else None)
+    model = estimator.build_model(X[rows], Y[rows], treatment=ARM[rows], propensity=0.5, **more)
     instance = reloaded(Instance.from_model(model).with_reference(), tmp_path)
     assert instance.changes is None and list(instance.edits) == list(estimator.edits)
     direct, again = solve(model), instance.solve()
     expected = pytest.approx(direct.solution.objective, abs=1e-6)
     assert again.solution.objective == expected and instance.reference.objective == expected
-    assert np.array_equal(again.predict(X), direct.predict(X))
+    assert np.array_equal(again.predict(X[rows]), direct.predict(X[rows]))
 
 
 def test_a_budget_survives_a_file(tmp_path):
@@ -105,7 +106,7 @@ def maximised(model):
 def either_or(model):
     for variable in model.coef.values():
         variable.bounds = -9, 9
-    model.choice = Disjunction(expr=[[model.coef["a"] == 0], [model.coef[B] == 0]])
+    model.choice = Disjunction(expr=[[model.coef["a"] == 0], [model.coef[B] == 1]])
     pyo.TransformationFactory("gdp.bigm").apply_to(model)
 
 

@@ -189,3 +189,16 @@ def test_the_solvers_command_says_how_to_get_the_rest(dritr, monkeypatch):
     rows = {row["name"]: row for row in json.loads(dritr("solvers", "--json").stdout)}
     assert rows["highs"]["installed"] and not rows["scip"]["installed"]
     assert rows["highs"]["classes"] == ["LP", "MILP", "QP"]
+
+
+def test_scip_solves_a_non_convex_edit_globally():
+    def with_x2(edit):
+        model = load("lp-median").build_model()
+        model.coef["x2"].bounds = -9, 9
+        model.side_constraints.add(edit(model.coef["x2"]))
+        return solve(model, "scip").solution
+
+    either = [with_x2(side).objective for side in (lambda x: x >= 3, lambda x: x <= -3)]
+    solution = with_x2(lambda x: x**2 >= 9)
+    assert (solution.model_class, solution.status) == ("NLP", "optimal")
+    assert solution.objective == pytest.approx(min(either), abs=1e-6)

@@ -72,14 +72,17 @@ def _write_for_solver(model: pyo.ConcreteModel, target: Path, labels: Path) -> p
             f"The {model.name} model is of class {model_class}, which a {target.suffix} file "
             "cannot hold. Export it as .nl or .gms."
         )
-    options = {} if chosen.writer == "nl" else {"labeler": _Labeler()}
+    labeler = _Labeler()
+    options = {} if chosen.writer == "nl" else {"labeler": labeler}
     with replacing(target) as scratch:
         symbols = WriterFactory(chosen.writer)(model, str(scratch), lambda _: True, options)[1]
+        parts = symbols.bySymbol
         if chosen.comment:
-            form = _safe(model.origin.form if hasattr(model, "origin") else model.name)
+            form, text = _safe(model.name), scratch.read_text(encoding="utf-8")
             heading = f"dritr-models: the {form} model ({model_class}). It holds patient rows."
-            scratch.write_bytes(f"{chosen.comment} {heading}\n".encode() + scratch.read_bytes())
-        table = _label_table(model, symbols)
+            scratch.write_text(f"{chosen.comment} {heading}\n{text}", encoding="utf-8")
+            parts = labeler.find_in(text)
+        table = _label_table(model, parts)
         write_table(table, labels)
     warn_of_patient_rows(target, len(getattr(model, "rows", ())))
     return table
@@ -103,26 +106,27 @@ class _Labeler:
     """Short ASCII labels. The number keeps them apart, from each other and from reserved words."""
 
     def __init__(self) -> None:
-        self._labels: dict[int, str] = {}
+        self._numbers: dict[int, int] = {}
+        self._parts: list[Any] = []
 
     def __call__(self, part: Any) -> str:
-        if id(part) not in self._labels:
-            letter = "x" if part.is_variable_type() else "r"
-            self._labels[id(part)] = f"{letter}{len(self._labels)}_{_safe(label_of(part))}"
-        return self._labels[id(part)]
+        number = self._numbers.setdefault(id(part), len(self._parts))
+        if number == len(self._parts):
+            self._parts.append(part)
+        return f"{'x' if part.is_variable_type() else 'r'}{number}_{_safe(label_of(part))}"
+
+    def find_in(self, text: str) -> dict[str, Any]:
+        """The labels as a writer left them: it marks a constraint's sense, and splits a range."""
+        found = set(re.findall(r"\b((?:[cr]_[elu]_)?[xr](\d+)_\w*)", text))
+        ordered = sorted((int(n), label) for label, n in found if int(n) < len(self._parts))
+        return {label: self._parts[number] for number, label in ordered}
 
 
 def _safe(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "_", name)[:40].strip("_")
 
 
-def _label_table(model: pyo.ConcreteModel, symbols: Any) -> pd.DataFrame:
-    """MPS and LP files give a constraint's label a prefix, and a range two rows: the aliases."""
-    aliased = {
-        id(part) for label, part in symbols.aliases.items() if label.startswith(("c_", "r_"))
-    }
-    parts = {label: part for label, part in symbols.bySymbol.items() if id(part) not in aliased}
-    parts |= {label: part for label, part in symbols.aliases.items() if id(part) in aliased}
+def _label_table(model: pyo.ConcreteModel, parts: dict[str, Any]) -> pd.DataFrame:
     rule = rule_variables(model) if hasattr(model, "origin") else []
     coefficients = {id(variable): variable.index() or "intercept" for variable in rule}
     rows = [

@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any
 
 import pyomo.environ as pyo
+from pyomo.core.expr import SumExpression
 
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import DritrError, EditError
@@ -190,7 +191,7 @@ def _name_penalty(model: pyo.ConcreteModel) -> Any:
     """Give the penalty so far a name, so that it can be found after the next edit."""
     earlier = pyo.Expression(expr=model.penalty.expr)
     model.add_component(free_name(model, "earlier_penalty"), earlier)
-    model.penalty.set_value(1.0 * earlier + 0.0)
+    model.penalty.set_value(SumExpression([earlier]))  # alone, += would change `earlier` itself
     return earlier
 
 

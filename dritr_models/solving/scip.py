@@ -36,8 +36,6 @@ _PLAIN_SEARCH = {
     "constraints/nonlinear/propfreq": -1,
 }
 """With tangents added at every node, a scorecard solves about 15 times faster."""
-_PATIENCE = 200
-"""The nodes without a better point after which a continuous search gives up."""
 _OPERATIONS = {
     **ARITHMETIC,
     **{name: getattr(scip, name) for name in ("exp", "log", "sqrt", "sin", "cos")},
@@ -54,6 +52,27 @@ def run_scip(
     model = scip.Model()
     model.hideOutput()
     columns = _pass_model(model, form)
+    tries_the_root = form.model_class == "NLP" and "limits/nodes" not in options
+    limits: dict[str, Option] = {"limits/nodes": 1} if tries_the_root else {}
+    _configure(model, form, {**options, **limits, **({"limits/time": seconds} if seconds else {})})
+    if start is not None:
+        _suggest(model, columns, form, start)
+    began = time.perf_counter()
+    log = _optimise(model)
+    # With a point but no bound at the root, as in the joint model, a proof is out of reach.
+    is_hopeless = model.getNSols() and model.isInfinity(-model.getDualbound())
+    if tries_the_root and model.getStatus() == "nodelimit" and not is_hopeless:
+        model.setParam("limits/nodes", -1)
+        log += _optimise(model)
+    spent, status = time.perf_counter() - began, model.getStatus()
+    if status == "userinterrupt":
+        raise KeyboardInterrupt
+    x = np.array([model.getVal(column) for column in columns]) if model.getNSols() else None
+    bound = None if model.isInfinity(abs(model.getDualbound())) else model.getDualbound()
+    return Reply(_CLAIMS.get(status, Claim.OTHER), status, x, spent, log, bound)
+
+
+def _configure(model: scip.Model, form: MatrixForm, options: Mapping[str, Option]) -> None:
     if form.continuous_class == "QP":  # these models branch on few variables: searching is cheapest
         model.setHeuristics(scip.SCIP_PARAMSETTING.OFF)
         model.setPresolve(scip.SCIP_PARAMSETTING.FAST)
@@ -61,23 +80,11 @@ def run_scip(
         model.setParams(_PLAIN_SEARCH)
     if form.model_class == "LP":  # after presolve, an unbounded one can cycle for ever
         model.setPresolve(scip.SCIP_PARAMSETTING.OFF)
-    if form.model_class == "NLP":  # a global proof for the joint model is out of reach
-        model.setParam("limits/stallnodes", _PATIENCE)
-    for name, value in {**options, **({"limits/time": seconds} if seconds else {})}.items():
+    for name, value in options.items():
         try:
             model.setParam(name, value)
         except (KeyError, TypeError, ValueError) as error:
             raise SolverError(f"SCIP has no option {name!r} that takes {value!r}.") from error
-    if start is not None:
-        _suggest(model, columns, form, start)
-    began = time.perf_counter()
-    log = _optimise(model)
-    spent, status = time.perf_counter() - began, model.getStatus()
-    if status == "userinterrupt":
-        raise KeyboardInterrupt
-    x = np.array([model.getVal(column) for column in columns]) if model.getNSols() else None
-    bound = None if model.isInfinity(abs(model.getDualbound())) else model.getDualbound()
-    return Reply(_CLAIMS.get(status, Claim.OTHER), status, x, spent, log, bound)
 
 
 def _optimise(model: scip.Model) -> str:
