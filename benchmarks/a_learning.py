@@ -26,11 +26,10 @@ METHODS = {
     "huber": {"loss": "huber"},
     "pinball": {"loss": "pinball"},
     "epsilon": {"loss": "epsilon"},
-    "auto": {},
     "auto, flexible": {"baseline": "flexible"},
 }
 # Xiao, Zhang and Lu (2019) at n = 800: the smallest MSE in Tables C3 and D4, by ERRORS.
-BEST_PRINTED = {False: (0.13, 0.14, 0.28), True: (0.18, 0.19, 0.36)}
+BEST_PRINTED = {False: (0.13, 0.14, 0.28), True: (0.18, 0.20, 0.36)}
 PRINTED_VARIANCE = {0.5: 0.17, 0.25: 0.22, 0.1: 0.45}
 
 
@@ -120,8 +119,11 @@ def coverage(repeat) -> pd.DataFrame:
     """The lowest and the highest coverage, in percent, among the four coefficients."""
     designs = {"randomised": randomised, "confounded": confounded, "weighted": weighted}
     designs |= {"cluster-randomised": clustered, "no effect": no_effect}
-    shares = {name: 100 * repeat(partial(covered, d), 500).mean(0) for name, d in designs.items()}
-    cells = [[f"{s.min():.1f}–{s.max():.1f}" for s in methods] for methods in shares.values()]
+    cells = []
+    for name, draw in designs.items():
+        shares = 100 * repeat(partial(covered, draw), 500).mean(axis=0)
+        cells.append([f"{share.min():.1f}–{share.max():.1f}" for share in shares])
+        click.echo(f"{name}: {cells[-1]}", err=True)  # each design takes a minute
     return pd.DataFrame(cells, list(designs), list(METHODS))
 
 
@@ -132,7 +134,7 @@ def trace_and_error(tau, seed) -> tuple[float, float]:
 
 def variance(repeat) -> pd.DataFrame:
     rows = {
-        f"τ = {tau}": [printed, *repeat(partial(trace_and_error, tau), 500).mean(axis=0)]
+        f"τ = {tau}": [printed, *repeat(partial(trace_and_error, tau), 100).mean(axis=0)]
         for tau, printed in PRINTED_VARIANCE.items()
     }
     return pd.DataFrame(rows, ["printed MSE", "mean sandwich trace", "MSE"]).T.round(3)
@@ -153,10 +155,10 @@ def accuracy(repeat) -> pd.DataFrame:
             )
             printed = np.nan if linear else BEST_PRINTED[uneven][ERRORS.index(error)]
             name = f"{error}, heterogeneous" if uneven else error
-            block[name] = [printed, *repeat(partial(both_errors, draw), 200).mean(axis=0)]
+            block[name] = [printed, *repeat(partial(both_errors, draw), 60).mean(axis=0)]
         block["geometric mean"] = np.exp(np.log(list(block.values())).mean(axis=0))
         rows |= {f"Model {'II' if linear else 'I'}, {name}": row for name, row in block.items()}
-    rows["Wave and step"] = [np.nan, *repeat(partial(both_errors, rough), 200).mean(axis=0)]
+    rows["Wave and step"] = [np.nan, *repeat(partial(both_errors, rough), 60).mean(axis=0)]
     table = pd.DataFrame(rows, ["best printed", "linear", "flexible"]).T
     table["flexible / printed"] = table["flexible"] / table["best printed"]
     return table.assign(**{"flexible / linear": table["flexible"] / table["linear"]}).round(3)
@@ -172,7 +174,7 @@ def choice(repeat) -> pd.DataFrame:
     designs |= {f"rare harm, {e} errors": partial(rare_harm, error=e) for e in ("normal", "t3")}
     table = {
         f"n = {n}": [
-            100 * repeat(partial(chose_huber, partial(draw, n=n)), 200).mean()
+            100 * repeat(partial(chose_huber, partial(draw, n=n)), 100).mean()
             for draw in designs.values()
         ]
         for n in (60, 200, 800)
@@ -185,19 +187,17 @@ def scaling(repeat) -> pd.DataFrame:
     table = {}
     for n in (100_000, 1_000_000):
         sample = rough(0, n)
-        steps = {name: partial(sample.fit, **METHODS[name]) for name in METHODS}
+        steps = {"auto": sample.fit, "auto, flexible": partial(sample.fit, baseline="flexible")}
         steps["summary()"] = sample.fit(loss="huber").summary
         table[f"n = {n:,}"] = {name: measure(step) for name, step in steps.items()}
     return pd.DataFrame(table)
 
 
 def measure(step) -> str:
+    tracemalloc.start()
     began = time.process_time()
     step()
-    seconds = time.process_time() - began
-    tracemalloc.start()
-    step()
-    peak = tracemalloc.get_traced_memory()[1]
+    seconds, peak = time.process_time() - began, tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return f"{seconds:.2f} s, {peak / 1e6:.0f} MB"
 

@@ -67,6 +67,15 @@ def test_the_default_says_which_loss_it_chose_and_why(error, loss, why, tmp_path
     assert load_rule(tmp_path / "rule.json").settings["loss_reason"] == learner.loss_reason_
 
 
+def test_the_automatic_loss_keeps_a_given_delta():
+    trial = study_one(300, "cauchy", seed=2)
+    auto, huber = (
+        fit(trial.X, trial.y, trial.treatment, loss=loss, delta=2.0) for loss in ("auto", "huber")
+    )
+    assert auto.delta_ == 2.0
+    assert beta(auto) == pytest.approx(beta(huber), abs=1e-6)
+
+
 def test_edits_hold_under_the_automatic_loss():
     trial = study_one(300, "cauchy", seed=2)
     learner = fit(trial.X, trial.y, trial.treatment, edits=[Fix("x1", 0.25)])

@@ -33,7 +33,8 @@ _TYPICAL = (
 )
 _COLLAPSED = "Huber's δ fell to 0, as half of the outcomes fit exactly"
 _SAMPLE = 2_000
-_HEAVILY_TIED = 0.2
+_TIED, _HEAVILY_TIED = 0.05, 0.2
+"""Shares of the outcomes that are all equal."""
 
 
 @dataclass(frozen=True)
@@ -112,10 +113,15 @@ class ALearningTask:
 
     def solve(self, engine: Engine) -> Learned:
         choice, trial = self._choose(engine), self.regression.trial
-        fit = solve_convex(choice.problem, engine, choice.start)
-        loss, notes = choice.problem.loss, self.notes + choice.notes
-        if loss.is_sharp and trial.whole is None:
-            notes += self._check_flat(loss, fit.point.theta, engine)
+        loss, notes, fit = choice.problem.loss, self.notes + choice.notes, None
+        if loss.is_sharp and trial.whole is None and _commonest(trial)[0] >= _TIED:
+            # An offset or an edit would disguise a flat contrast as a small one.
+            if engine.edits or self.regression.problem is not self.linear:
+                plain = solve_convex(replace(self.linear, loss=loss), Engine(clock=engine.clock))
+            else:
+                plain = fit = solve_convex(choice.problem, engine)
+            notes += self._check_flat(plain.point.theta)
+        fit = fit or solve_convex(choice.problem, engine, choice.start)
         solution = describe_convex(fit, engine, choice.problem.unit, len(trial))
         kept = {"_optimum_": Optimum(self.options, loss, fit.point.theta)}
         return Learned(
@@ -190,16 +196,10 @@ class ALearningTask:
         unit = self.space.unit ** (1 if loss.is_sharp else 2)
         return replace(self.regression.problem, loss=loss, unit=unit)
 
-    def _check_flat(self, loss: Loss, theta: Array, engine: Engine) -> tuple[str, ...]:
+    def _check_flat(self, theta: Array) -> tuple[str, ...]:
         """Refuse a contrast that ties hold at 0 for everyone, and note one that is 0 for many."""
         trial = self.regression.trial
         share, value = _commonest(trial)
-        if share < 0.05:
-            return ()
-        if engine.edits or self.regression.problem is not self.linear:
-            # An offset or an edit would disguise the flat contrast as a small one.
-            plain = Engine(clock=engine.clock)
-            theta = solve_convex(replace(self.linear, loss=loss), plain).point.theta
         rows = trial.features[sample_rows(len(trial), _SAMPLE)][:, self.columns]
         contrast = rows @ theta[: self.space.size] + self.options.cost / self.space.unit
         flat = float(np.mean(np.abs(contrast) < 1e-6))

@@ -113,7 +113,7 @@ def _compare(
     centred = residual - design.times(np.append(np.zeros(width), step[width:]))
     plain = influences(regression, theta, centred, np.ones(len(centred)))
     robust = influences(regression, theta, *derivatives(loss, residual, weights))
-    gain = float(np.vdot(plain, plain) / max(np.vdot(robust, robust), 1e-300))
+    gain = float(np.vdot(plain, plain)) / max(float(np.vdot(robust, robust)), 1e-300)
 
     plain -= robust
     variance, gap = plain.T @ plain, step[:width]

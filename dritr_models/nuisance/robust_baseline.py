@@ -149,7 +149,7 @@ class _Rows:
             coefficients, freedom = prior.fit(gram, moment)
             fitted = self.columns @ coefficients
             noise = weights @ (response - fitted) ** 2 / max(self.weights.sum() - freedom.sum(), 1)
-            prior = prior.updated(coefficients, freedom, max(noise, 1e-18))
+            prior = prior.updated(coefficients, freedom, max(float(noise), 1e-18))
         return fitted, prior
 
     def by_fold(self, response: Array, precision: Array, prior: _Prior) -> Array:
