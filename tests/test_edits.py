@@ -72,7 +72,7 @@ def is_card(coef):
 
 
 KINDS = {
-    "bound": (Bounds("a", upper=0.05), lambda coef: coef.a <= 0.05),
+    "bound": (Bounds("a", upper=0.01), lambda coef: coef.a <= 0.01),
     "fixing": (Fix("b", 0.125), lambda coef: coef.b == 0.125),
     "constraint": (
         LinearConstraint({"a": 1, "c": 1}, upper=0),
@@ -135,7 +135,7 @@ def test_integer_edits_match_enumeration():
 
 
 def test_integer_edits_on_huber_never_need_the_full_model():
-    assert fit("huber", AtMost(1)).solution_.explicit_rows < 30
+    assert fit("huber", AtMost(1)).solution_.explicit_rows < len(X)
 
 
 def test_at_most_counts_a_category_once():

@@ -17,6 +17,7 @@ from dritr_models.estimators.a_learning import RobustALearner
 from dritr_models.estimators.dr_itr import DRITR
 from dritr_models.estimators.q_learning import PenalizedQLearner
 from dritr_models.exchange.instances import Instance
+from dritr_models.formulations.editing import Edit
 from dritr_models.formulations.edits import AtMost, IntegerPoints, LinearConstraint, Shrink, Sign
 
 _ROWS = 40
@@ -39,10 +40,11 @@ def examples() -> Iterator[tuple[str, Instance]]:
     treatment = rng.permutation(_ROWS) % 2
     y = X["x1"] + (treatment - 0.5) * (X @ [1.5, -1.0, 0.3]) + rng.standard_t(3, _ROWS) / 2
     trial, effects = {"y": y, "treatment": treatment, "propensity": 0.5}, {"effect": effect}
-    limits = [Sign("x2", "+"), LinearConstraint({"x1": 1, "x3": 2}, upper=1), Shrink("x1", 0.05)]
+    sign = Sign("x2", "+")
+    limits: list[Edit] = [sign, LinearConstraint({"x1": 1, "x3": 2}, upper=1), Shrink("x1", 0.05)]
     regressions = {
         "lp-median": RobustALearner("pinball"),
-        "lp-epsilon-sign": RobustALearner("epsilon", edits=limits[:1]),
+        "lp-epsilon-sign": RobustALearner("epsilon", edits=[sign]),
         "qp-huber-limits": RobustALearner("huber", edits=limits),
         "qp-lasso": PenalizedQLearner(alpha=0.05),
         "milp-quartile-two-covariates": RobustALearner("pinball", tau=0.25, edits=[AtMost(2)]),

@@ -165,7 +165,8 @@ class Instance:
         if isinstance(problem, ConvexProblem) and self.changes is None:
             engine = Engine.configure(solver, time_limit)
             engine = engine.with_edits(self.edits, problem.space, problem.extra_names)
-            fit = solve_convex(problem, engine, problem.folded and Point(problem.folded.center))
+            anchor = Point(problem.folded.center) if problem.folded else None
+            fit = solve_convex(problem, engine, anchor)
             solution = describe_convex(fit, engine, problem.unit, len(problem.rows))
             rule = self.rule.with_coefficients(np.asarray(fit.point.original), solution)
         else:

@@ -6,7 +6,7 @@ A released field keeps its name and meaning; anything new needs a default, and a
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
@@ -268,7 +268,7 @@ class InstanceFile(Record):
         return self.problem.to_problem(self.patients.to_space(check_rule(self.rule)))
 
 
-def _shared(problem: ConvexProblem | RobustProblem) -> dict[str, list]:
+def _shared(problem: ConvexProblem | RobustProblem) -> dict[str, Any]:
     return {
         "positions": problem.rows.tolist(),
         "weights": problem.weights.tolist(),

@@ -97,8 +97,8 @@ def _domains(component: Any) -> Iterator[str]:
         facts += [f"{sign} {side:.6g}" for sign, side in sides if side is not None]
         facts += [f"fixed at {variable.value}"] * variable.fixed
         groups.setdefault(", ".join(facts) or "free", []).append(index)
-    for facts, indices in groups.items():
-        yield facts if len(groups) == 1 else f"{facts}: {listing(indices)}"
+    for domain, indices in groups.items():
+        yield domain if len(groups) == 1 else f"{domain}: {listing(indices)}"
 
 
 def _formulas(component: Any) -> Iterator[str]:

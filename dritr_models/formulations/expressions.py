@@ -58,7 +58,8 @@ def flatten(expression: Any, refer: Callable[[Any], Any]) -> list[Any]:
 
     Where `refer` gives None, a named expression is written out.
     """
-    tokens, pending = [], [expression]
+    tokens: list[Any] = []
+    pending = [expression]
     while pending:
         node = pending.pop()
         if type(node) is nodes.MonomialTermExpression:  # by far the commonest

@@ -15,9 +15,11 @@ import numpy as np
 from dritr_models.core.arrays import Array
 from dritr_models.core.errors import InfeasibleError, SolverError
 from dritr_models.core.problems import ConvexProblem, Quadratic
+from dritr_models.formulations.expressions import label_of
 from dritr_models.solving.conflicts import is_infeasible, raise_if_infeasible
 from dritr_models.solving.engine import Engine, Point
 from dritr_models.solving.folding import Pieces
+from dritr_models.solving.matrix import MatrixForm
 from dritr_models.solving.newton import Descent, descend
 from dritr_models.solving.steps import Limits
 from dritr_models.solving.verified import SEARCH_SECONDS, solve_quietly
@@ -26,12 +28,27 @@ _GAP = 1e-8
 _WHOLE = 1e-9
 
 
-def search_integers(start: Pieces, engine: Engine) -> Descent[Pieces]:
+@dataclass(frozen=True, eq=False)
+class Searched(Descent[Pieces]):
     """The best point that satisfies the edits. It has `converged` unless time ran out first."""
+
+    integers: dict[str, float]
+
+    def hold(self, form: MatrixForm) -> MatrixForm:
+        """`form` with its integers at this point's: folded rows would lure a solver elsewhere."""
+        lower, upper = form.lower.copy(), form.upper.copy()
+        for j in np.flatnonzero(form.integer):
+            if (value := self.integers.get(label_of(form.variables[j]))) is not None:
+                lower[j] = upper[j] = value
+        return replace(form, lower=lower, upper=upper)
+
+
+def search_integers(start: Pieces, engine: Engine) -> Searched:
+    """Search from the relaxed optimum `start`, taking the branch with the lowest bound first."""
     root, order = _Branch(start.problem, Limits.of(start.problem, engine)), count()
     raise_if_infeasible(root.limits.model, root.limits.form)
     clock = engine.clock if engine.clock.limit else replace(engine.clock, limit=SEARCH_SECONDS)
-    best = Descent(Point(start.theta), start, False)
+    best = Searched(Point(start.theta), start, False, {})
     waiting = [(-math.inf, next(order), root, start)]
     while waiting and waiting[0][0] < _height(best) - _GAP:
         _, _, branch, near = heapq.heappop(waiting)
@@ -40,7 +57,7 @@ def search_integers(start: Pieces, engine: Engine) -> Descent[Pieces]:
             if clock.has_used():
                 return replace(best, converged=False)
             if not (halves := branch.split()):
-                best = found
+                best = Searched(found.point, found.local, found.converged, branch.integers())
                 break
             branch, near = halves[0], found.local
             heapq.heappush(waiting, (_height(found), next(order), halves[1], near))
@@ -89,6 +106,10 @@ class _Branch:
         halves = [replace(form, upper=upper), replace(form, lower=lower)]
         branches = [replace(self, limits=replace(self.limits, form=half)) for half in halves]
         return branches if x[j] % 1 < 0.5 else branches[::-1]
+
+    def integers(self) -> dict[str, float]:
+        form = self.limits.form
+        return {label_of(form.variables[j]): round(self.x[j]) for j in np.flatnonzero(form.integer)}
 
     def _step(self, quadratic: Quadratic) -> Point:
         step = self.limits.relaxation(quadratic)

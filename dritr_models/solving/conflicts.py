@@ -31,7 +31,7 @@ def raise_if_infeasible(
             raise _error([_state_row(row) for row in form.nonlinear_constraints], minimal=False)
         return
     rows = [i for i, row in enumerate(form.constraints) if _is_users(row, model)]
-    bounded = np.flatnonzero(np.isfinite(form.lower) | np.isfinite(form.upper))
+    bounded = np.flatnonzero(np.isfinite(form.lower) | np.isfinite(form.upper)).tolist()
     columns = [j for j in bounded if _is_users(form.variables[j], model) and not form.integer[j]]
     suspects = [(True, i) for i in rows] + [(False, j) for j in columns]
     minimal, conflict = len(suspects) <= _MOST_SUSPECTS, []

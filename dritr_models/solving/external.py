@@ -41,6 +41,7 @@ def run_external(
 ) -> Reply:
     """Solve a scaled copy of `model`, so that a failure leaves the model as it was."""
     copy, variables = _scaled_copy(model, form, start)
+    warm = start is not None and bool(np.isfinite(start[form.integer]).any())
     log, began = io.StringIO(), time.perf_counter()
     try:
         with (
@@ -49,7 +50,7 @@ def run_external(
             capture_output(log, capture_fd=True),
             CtypesEnviron(**_library_path(solver)),
         ):
-            results = _call(solver, copy, seconds, warm=start is not None and form.integer.any())
+            results = _call(solver, copy, seconds, warm)
             spent = time.perf_counter() - began
             solved = len(results.solution) > 0 and results.solver.status != "error"
             if solved:

@@ -12,7 +12,7 @@ import pyomo.environ as pyo
 from dritr_models.core.arrays import Array
 from dritr_models.core.errors import DritrWarning, SolverError, TimeLimitError, UnboundedError
 from dritr_models.core.solution import Status
-from dritr_models.solving.catalogue import KNOWN, Solver, choose_solver
+from dritr_models.solving.catalogue import KNOWN, Option, Solver, choose_solver
 from dritr_models.solving.conflicts import raise_if_infeasible
 from dritr_models.solving.external import run_external
 from dritr_models.solving.highs import METHODS, run_highs
@@ -160,9 +160,27 @@ def _replies(
         yield run_external(solver, model, form, seconds, start)
         return
     began = time.perf_counter()
-    for method in METHODS[form.model_class]:
+    patience = {"qp_iteration_limit": 1000 + 5 * sum(form.matrix.shape)}  # it can cycle for ever
+    for method, factor in _highs_attempts(form):
         left = None if seconds is None else max(seconds - (time.perf_counter() - began), 0.01)
-        yield run_highs(form, {**method, **solver.options}, left, start)
+        options = {**patience, **method, **solver.options}
+        if factor == 1:
+            yield run_highs(form, options, left, start)
+            continue
+        assert form.hessian is not None
+        milder = replace(form, cost=factor * form.cost, hessian=form.hessian * factor)
+        reply = run_highs(replace(milder, offset=factor * form.offset), options, left, start)
+        yield (
+            reply if reply.row_duals is None else replace(reply, row_duals=reply.row_duals / factor)
+        )
+
+
+def _highs_attempts(form: MatrixForm) -> list[tuple[dict[str, Option], float]]:
+    """Settings, and a factor on the objective: a steep penalty costs interior points accuracy."""
+    first, *others = METHODS[form.model_class]
+    steepest = 0.0 if form.hessian is None else float(form.hessian.diagonal().max())
+    milder = [(first, steepest**-power) for power in (0.5, 1.0) if steepest > 100]
+    return [(first, 1.0), *milder, *((method, 1.0) for method in others)]
 
 
 def _find_fault(
