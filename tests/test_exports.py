@@ -87,6 +87,14 @@ def test_other_readers_get_the_same_objective_and_rule(tmp_path, suffix, loss, e
     assert model.coef["a_b"].fixed
 
 
+def test_covariates_in_extreme_units_survive_a_reader(tmp_path):
+    extreme = X * [1e-11, 1e11, 1, 1, 1, 1]
+    model = RobustALearner("pinball").build_model(extreme, Y, treatment=ARM, propensity=0.5)
+    export(model, tmp_path / "m.mps")
+    found = [by_highs(tmp_path / "m.mps")[0], by_scip(tmp_path / "m.mps")]
+    assert found == pytest.approx([solve(model).solution.objective] * 2, rel=1e-6)
+
+
 def test_the_label_file_keeps_names_as_text(tmp_path):
     table = export(build("pinball"), tmp_path / "model.mps")
     written = pd.read_csv(tmp_path / "model.mps.labels.csv")

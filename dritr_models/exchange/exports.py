@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 from pyomo.opt import WriterFactory
@@ -72,7 +73,7 @@ def _write_for_solver(model: pyo.ConcreteModel, target: Path, labels: Path) -> p
             f"The {model.name} model is of class {model_class}, which a {target.suffix} file "
             "cannot hold. Export it as .nl or .gms."
         )
-    labeler = _Labeler()
+    model, labeler = _with_balanced_ties(model), _Labeler()
     options = {} if chosen.writer == "nl" else {"labeler": labeler}
     with replacing(target) as scratch:
         symbols = WriterFactory(chosen.writer)(model, str(scratch), lambda _: True, options)[1]
@@ -99,6 +100,18 @@ def _with_every_coefficient(model: pyo.ConcreteModel) -> pyo.ConcreteModel:
         variable.unfix()
         variable.setlb(value if low is None else max(low, value))
         variable.setub(value if high is None else min(high, value))
+    return copy
+
+
+def _with_balanced_ties(model: pyo.ConcreteModel) -> pyo.ConcreteModel:
+    """Readers drop a number below 1e-9, so the tie of a covariate in extreme units is rescaled."""
+    if not hasattr(model, "origin"):
+        return model
+    ratios = np.append(1.0, model.origin.space.spread) / model.origin.space.unit
+    extreme = np.flatnonzero(abs(np.log10(ratios)) > 6).tolist()
+    copy = model.clone() if extreme else model
+    for j in extreme:
+        copy.tie[j].set_value((float(ratios[j] ** -0.5) * copy.tie[j].body, 0.0))
     return copy
 
 

@@ -76,15 +76,17 @@ def _add_worst_case(model: pyo.ConcreteModel, problem: RobustProblem, start: Ram
         model.rows, (1, -1), rule=lambda m, i, sign: m.excess[i, sign] + m.eta >= sign * stakes[i]
     )
     wrong, excess = model.wrong, model.excess
-    moment = pyo.quicksum(
+    moments = [
         share * (wrong[i] * excess[i, 1] ** power + (1 - wrong[i]) * excess[i, -1] ** power)
         for i, share in zip(ids, problem.weights.tolist(), strict=True)
-    )
+    ]
     if math.isinf(k):
-        return c * moment + model.eta
+        return c * pyo.quicksum(moments) + model.eta
     lam = max(start.dual.lam, _SMALLEST_LAMBDA)
     model.lam = pyo.Var(bounds=(_SMALLEST_LAMBDA, None), initialize=lam)
-    return c / power * moment / model.lam ** (power - 1) + c / k * model.lam + model.eta
+    # Dividing the whole sum at once would make Ipopt treat the Hessian as dense.
+    scaled = pyo.quicksum(moment / model.lam ** (power - 1) for moment in moments)
+    return c / power * scaled + c / k * model.lam + model.eta
 
 
 def _ramp(u: Any) -> Any:
