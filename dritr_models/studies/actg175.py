@@ -123,7 +123,7 @@ STUDIES = (
         labels=("part", "method"),
         draw=_draw_a_learning,
         replications=1000,
-        quick_replications=200,
+        quick_replications=300,
         once=lambda cell: cell["part"] == "fit",
         read_data=read_actg175,
     ),
@@ -135,7 +135,7 @@ STUDIES = (
         labels=("method",),
         draw=lambda summary: {"test-women": draw_dots(summary)},
         replications=500,
-        quick_replications=20,
+        quick_replications=40,
         read_data=read_actg175,
     ),
 )

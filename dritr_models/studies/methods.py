@@ -10,12 +10,11 @@ import pandas as pd
 from sklearn.ensemble import RandomForestRegressor
 
 from dritr_models.core.arrays import Array
-from dritr_models.core.problems import conjugate
 from dritr_models.estimators.a_learning import RobustALearner
 from dritr_models.estimators.base import RuleEstimator
 from dritr_models.estimators.calibration import CalibratedDRITR
 from dritr_models.estimators.marginal_quantile import MarginalQuantileITR
-from dritr_models.estimators.rule_path import RADII, RulePath
+from dritr_models.estimators.rule_path import RulePath
 
 FOREST = RandomForestRegressor(n_estimators=20, min_samples_leaf=10, max_samples=0.5)
 """In place of the paper's causal forest. Five folds make it 100 trees on doubly robust scores."""
@@ -33,9 +32,7 @@ def quantile_or_loss(method: str, baseline: str = "linear") -> RuleEstimator:
 
 def paper_calibration(k: float = 2.0, effect_model: Any = FOREST) -> CalibratedDRITR:
     """The CTE-DR-ITR or the RCT-DR-ITR, according to the target that it is given."""
-    # A radius c covers every subgroup of share c ** -k*. These radii cover the same at each k.
-    radii = [c ** (2 / conjugate(k)) for c in RADII]
-    return CalibratedDRITR("paper", k, effect_model, radii=radii, alphas=_ALPHAS)
+    return CalibratedDRITR("paper", k, effect_model, alphas=_ALPHAS)
 
 
 def coefficients(fitted: RuleEstimator) -> Array:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -97,7 +96,7 @@ def _panels(
     groups = list(table.groupby(list(by), sort=False))
     across = 2 if len(groups) == 4 else min(3, len(groups))
     down = math.ceil(len(groups) / across)
-    figure.set_size_inches(np.multiply(size, (across, down)) + 0.8)
+    figure.set_size_inches(size[0] * across + 0.8, size[1] * down + 0.8)
     for place, (levels, cells) in enumerate(groups, 1):
         axes = figure.add_subplot(down, across, place)
         words = [

@@ -153,7 +153,7 @@ STUDIES = (
         labels=("design", "scale", "error", "d0", "n", "method"),
         draw=_draw_marginal,
         replications=50,
-        quick_replications=5,
-        quick_where={"scale": "homogeneous", "d0": 5, "n": (100, 400)},
+        quick_replications=8,
+        quick_where={"scale": "homogeneous", "d0": 5},
     ),
 )

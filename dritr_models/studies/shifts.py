@@ -225,7 +225,7 @@ STUDIES = (
         labels=("mu2", "mu1", "n_calib", "k", "c", "method"),
         draw=_draw_mean_shift,
         replications=500,
-        quick_replications=3,
+        quick_replications=8,
     ),
     Study(
         name="mixture",
@@ -235,6 +235,6 @@ STUDIES = (
         labels=("p_mix", "n_calib", "k", "method"),
         draw=_draw_mixture,
         replications=500,
-        quick_replications=15,
+        quick_replications=30,
     ),
 )
