@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import linalg
 
 from dritr_models.core.arrays import Index, weighted_quantile
 from dritr_models.core.errors import UnboundedError
@@ -10,7 +11,7 @@ from dritr_models.core.losses import Loss
 from dritr_models.core.problems import ConvexProblem
 from dritr_models.core.solution import Status
 from dritr_models.formulations.editing import Reach
-from dritr_models.solving.branching import search_integers
+from dritr_models.solving.branching import Searched, search_integers
 from dritr_models.solving.catalogue import choose_solver
 from dritr_models.solving.engine import Engine, Point
 from dritr_models.solving.folding import Curvature, Pieces
@@ -44,9 +45,9 @@ def solve_convex(
     if not engine.condense or engine.reach > Reach.RULE:
         return _solve_whole(problem, engine, start.point)
     pieces = start.local
-    explicit = _first_rows(pieces)
+    explicit = _near_rows(pieces)
     best: ConvexFit | None = None
-    searched: Descent[Pieces] | None = None
+    searched: Searched | None = None
     history: tuple[float, ...] = ()
     while len(explicit) < 0.7 * len(problem.rows):
         condensed = pieces.fold(explicit)
@@ -59,14 +60,14 @@ def solve_convex(
                 break
             choose_solver(engine.solver, "MIQP")  # refuse before the search, not after it
             searched = search_integers(pieces, engine)
-            pieces, explicit = searched.local, _first_rows(searched.local)
+            pieces, explicit = searched.local, _near_rows(searched.local)
             continue
         try:
-            point = engine.solve(model, form)
+            point = engine.solve(model, searched.hold(form) if searched else form)
         except UnboundedError:
             if problem.loss.is_quadratic:
                 raise
-            explicit = np.union1d(explicit, nearest(pieces.distance(), 4 * len(explicit)))
+            explicit = np.union1d(explicit, _near_rows(pieces, 2 * len(explicit)))
             continue
         reached = Pieces.at(problem, pieces.curvature, point.theta)
         strays, errors = pieces.strays(explicit, reached)
@@ -83,12 +84,12 @@ def solve_convex(
         worst = strays[np.argsort(-errors)[:room]]
         explicit = np.union1d(explicit, worst)
         if len(strays) > room:
-            explicit = np.union1d(explicit, nearest(pieces.distance(), len(explicit)))
+            explicit = np.union1d(explicit, _near_rows(pieces, len(explicit)))
     return _solve_whole(problem, engine, best.point if best else start.point)
 
 
-def _first_rows(pieces: Pieces) -> Index:
-    """The rows nearest a kink. Among many that are tied on one, the first would all be alike."""
+def _near_rows(pieces: Pieces, at_least: int = 0) -> Index:
+    """The rows nearest a kink."""
     problem = pieces.problem
     if problem.loss.is_quadratic:
         return np.empty(0, dtype=np.intp)
@@ -97,12 +98,27 @@ def _first_rows(pieces: Pieces) -> Index:
         distance[problem.weights == 0] = np.inf
         if not pieces.curvature.is_even:  # solvers are more accurate with very heavy rows folded
             distance[problem.weights > 1.0] = np.inf
-        return nearest(distance, 10)
-    wanted, tied = 3 * problem.design.width + 10, np.flatnonzero(pieces.curved)
-    if len(tied) <= wanted:
-        return nearest(pieces.distance(), wanted)
-    spread = np.random.default_rng(0).choice(tied, wanted // 2, replace=False)
-    return np.union1d(spread, tied[nearest(-problem.design.leverage[tied], wanted // 2)])
+        return nearest(distance, max(at_least, 10))
+    wanted, distance = max(at_least, 3 * problem.design.width + 10), pieces.distance()
+    if np.count_nonzero(pieces.curved) <= 3 * problem.design.width + 10:
+        return nearest(distance, wanted)
+    is_tied = distance <= 30 * pieces.rounding
+    untied = nearest(np.where(is_tied, np.inf, distance), wanted)
+    return np.union1d(untied, _pinning_rows(pieces, np.flatnonzero(is_tied), wanted))
+
+
+def _pinning_rows(pieces: Pieces, tied: Index, wanted: int) -> Index:
+    """A few of the many rows that are tied on a kink, which pin every direction that all do."""
+    problem = pieces.problem
+    drawn = np.random.default_rng(0).choice(tied, min(len(tied), 20 * wanted), replace=False)
+    rare = tied[nearest(-pieces.influence(tied), wanted // 2)]
+    pool = np.union1d(drawn, rare)
+    # A row pins its direction as firmly as its slope can still move either way.
+    slope, loss = pieces.slope[pool], problem.loss
+    room = np.minimum(loss.upper - slope, slope - loss.lower) * problem.weights[pool]
+    spanning = linalg.qr(problem.design.rows(pool).T * room, mode="r", pivoting=True)[1]
+    chosen = [drawn[: wanted // 2], rare, pool[spanning[: problem.design.width]]]
+    return np.unique(np.concatenate(chosen))
 
 
 def _solve_whole(problem: ConvexProblem, engine: Engine, start: Point) -> ConvexFit:

@@ -9,6 +9,9 @@ from dritr_models.core.arrays import Array, Index, Mask
 from dritr_models.core.losses import Loss
 from dritr_models.core.problems import ConvexProblem, Quadratic
 
+_ON_KINK = 2e-7
+"""About a solver's feasibility tolerance, in robust SDs of the outcome."""
+
 
 class Curvature:
     """The Gram matrix of a problem's curved rows, kept up to date as few rows change piece."""
@@ -100,6 +103,14 @@ class Pieces:
             distance /= design.leverage
         return distance
 
+    def influence(self, index: Index) -> Array:
+        """The share of the curvature that each of these rows supplies in its own direction."""
+        gram = self.curvature.of(self.curved)
+        inverse = np.linalg.inv(gram + 1e-9 * gram.trace() * np.eye(len(gram)))
+        design, parts = self.problem.design, np.array_split(index, len(index) // 5000 + 1)
+        lengths = [((rows @ inverse) * rows).sum(axis=1) for rows in map(design.rows, parts)]
+        return np.concatenate(lengths) * self.problem.weights[index] / design.leverage[index]
+
     def fold(self, explicit: Index) -> ConvexProblem:
         """The problem with every row outside `explicit` replaced by its piece.
 
@@ -126,6 +137,8 @@ class Pieces:
             moved &= ~(self.curved & new.curved)
         moved[explicit] = False
         index = np.flatnonzero(moved)
+        if loss.is_sharp:  # outcomes that differ by rounding alone are tied
+            index = index[loss.distance_to_kink(new.residual[index]) > _ON_KINK]
         change = new.residual[index] - self.residual[index]
         assumed = self._heights(index) + self.slope[index] * change
         if not loss.is_sharp:

@@ -31,7 +31,12 @@ _COMMON: dict[str, Option] = {"log_to_console": False, "small_matrix_value": 1e-
 METHODS: dict[str, tuple[dict[str, Option], ...]] = {
     "LP": ({"presolve": "off"}, {"solver": "ipm"}),
     # The default QP method is slower by far, and has called wrong answers optimal.
-    "QP": ({"solver": "hipo", "ipm_optimality_tolerance": 1e-10}, {"solver": "hipo"}, {}),
+    # Either method can also cycle for ever, within reach of the optimum.
+    "QP": (
+        {"solver": "hipo", "ipm_iteration_limit": 200, "ipm_optimality_tolerance": 1e-10},
+        {"solver": "hipo", "ipm_iteration_limit": 200},
+        {"qp_iteration_limit": 20_000},
+    ),
     "MILP": ({"mip_rel_gap": 1e-8},),
 }
 """For each class, the settings to try in turn until an answer passes the checks."""

@@ -13,8 +13,10 @@ from dritr_models.core.problems import ConvexProblem, Penalty, Quadratic
 from dritr_models.formulations.convex import build_convex, start_convex
 from dritr_models.formulations.editing import Reach
 from dritr_models.solving.engine import Engine, Point
+from dritr_models.solving.highs import METHODS, run_highs
 from dritr_models.solving.matrix import MatrixForm, read_model
-from dritr_models.solving.verified import solve_quietly
+from dritr_models.solving.reply import Claim
+from dritr_models.solving.verified import FEASIBILITY
 
 Step = Callable[[Quadratic], Point]
 
@@ -28,7 +30,7 @@ def newton_step(problem: ConvexProblem, engine: Engine, *, relax: bool) -> Step:
     def step(quadratic: Quadratic) -> Point:
         whole = not relax and limits.form.integer.any()
         if not whole and limits.form.continuous_class in ("LP", "QP"):
-            x = solve_quietly(limits.model, limits.relaxation(quadratic))
+            x = limits.minimise(quadratic)
             if x is not None:
                 return limits.point(x)
         return _model_step(problem, engine, quadratic, relax)
@@ -59,6 +61,16 @@ class Limits:
         theta = np.array([column[id(variable)] for variable in model.theta.values()])
         form.cost[theta] -= rows
         return cls(model, form, theta, rows)
+
+    def minimise(self, quadratic: Quadratic) -> Array | None:
+        """A feasible answer to the relaxation, or None. A descent test is all the proof it needs."""
+        start = np.zeros(len(self.form.cost))
+        start[self.theta] = quadratic.center
+        form = self.relaxation(quadratic)
+        reply = run_highs(form, METHODS["QP"][0], None, start)
+        if reply.x is None or reply.claim not in (Claim.OPTIMAL, Claim.OTHER):
+            return None
+        return reply.x if form.violation(reply.x) <= FEASIBILITY else None
 
     def relaxation(self, quadratic: Quadratic) -> MatrixForm:
         """The QP with `quadratic` as its loss, and no integers."""

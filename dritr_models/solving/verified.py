@@ -82,6 +82,8 @@ def solve_form(
     status = {Claim.OPTIMAL: Status.OPTIMAL, Claim.TIME_LIMIT: Status.TIME_LIMIT}.get(
         reply.claim, Status.FEASIBLE
     )
+    if status is Status.FEASIBLE and form.is_convex and reply.bound is not None:
+        status = Status.OPTIMAL  # the solver had doubts, but its multipliers prove it
     if status is Status.TIME_LIMIT and seconds is None:
         warnings.warn(
             f"{chosen.name} reached a time limit before it proved its answer optimal. Give a "

@@ -44,7 +44,7 @@ def refine(
         partial(Pieces.at, problem, curvature, rounding=rounding),
         newton_step(problem, engine, relax=relax),
         start,
-        tolerance=max(tolerance, 1e-10) if engine.edits else tolerance,
+        tolerance=max(tolerance, 1e-10) if engine.edits and not rounding else tolerance,
         damping=1e-4,
         rebounds=0 if curvature.is_even else 8,
         local=local,
@@ -100,7 +100,8 @@ def _sharpen(
     """Follow the smoothed optimum as the softness shrinks, until `enough` rows are curved."""
     count, curvature = len(problem.rows), Curvature(problem)
     enough = enough or _ROWS_PER_COEFFICIENT * problem.design.width
-    finest = finest or max(1e-7 * softness, 1e-9)
+    # An edited step has only a solver's precision.
+    finest = finest or max((1e-4 if engine.edits else 1e-7) * softness, 1e-9)
     row_weight, local, may_narrow, before = float(problem.weights.mean()), None, True, count + 1
     while True:
         local = local or Pieces.at(problem, curvature, start.theta, softness)
@@ -109,10 +110,12 @@ def _sharpen(
         descent = step(start=start, local=local, tolerance=3e-4 * scale)
         curved = int(np.count_nonzero(descent.local.curved))
         if curved <= enough or softness <= finest or engine.clock.has_used():
-            precision = 1e-6 * row_weight * softness
-            return step(start=descent.point, local=descent.local, tolerance=precision)
+            precision = max(1e-6 * row_weight * softness, 1e-14)
+            descent = step(start=descent.point, local=descent.local, tolerance=precision)
+            return _balance(engine, descent) if softness <= finest else descent
         # Rows that are tied on a kink never leave it, and the path is then straight.
-        shrink = _SHRINK**3 if curved > 0.95 * before else min(_SHRINK, 1.5 * curved / enough)
+        are_tied = abs(before - curved) <= min(4 * enough, curved / 20)
+        shrink = _SHRINK**3 if are_tied else min(_SHRINK, 1.5 * curved / enough)
         softness, before = max(softness / shrink, finest), curved
         if may_narrow and count > 2000 and 4 * curved < count:
             narrowed = _narrow(engine, descent, softness, enough, finest)
@@ -132,18 +135,27 @@ def _predict(engine: Engine, descent: Descent[Pieces], softness: float) -> tuple
     middle = np.sign(old.slope[curved]) / 2 if sharp.dead_zone else (sharp.lower + sharp.upper) / 2
     extra = problem.weights[curved] * (old.slope[curved] - middle) * (ratio - 1)
     gradient, hessian = old.derivatives()
-    ridge = 1e-6 * hessian.trace() / len(gradient) + 1e-9
-    model = Quadratic(
-        old.theta,
-        0.0,
-        gradient - extra @ problem.design.rows(curved),
-        ratio * hessian + ridge * np.eye(len(gradient)),
-    )
-    point = newton_step(problem, engine, relax=True)(model)
+    gradient = gradient - extra @ problem.design.rows(curved)
+    point = _undamped_step(engine, old, gradient, ratio * hessian)
     moved = Pieces.at(problem, old.curvature, point.theta, softness)
     if moved.value + point.penalty < stay.value + descent.point.penalty:
         return point, moved
     return descent.point, stay
+
+
+def _balance(engine: Engine, descent: Descent[Pieces]) -> Descent[Pieces]:
+    """Balance the slopes of tied rows, by a step whose gain is too small for a descent test."""
+    old = descent.local
+    point = _undamped_step(engine, old, *old.derivatives())
+    new = Pieces.at(old.problem, old.curvature, point.theta, old.rounding)
+    is_no_worse = new.value + point.penalty <= old.value + descent.point.penalty + 1e-12
+    return Descent(point, new, descent.converged) if is_no_worse else descent
+
+
+def _undamped_step(engine: Engine, at: Pieces, gradient: Array, hessian: Array) -> Point:
+    ridge = (1e-9 * hessian.trace() / len(gradient) + 1e-6) * np.eye(len(gradient))
+    model = Quadratic(at.theta, 0.0, gradient, hessian + ridge)
+    return newton_step(at.problem, engine, relax=True)(model)
 
 
 def _narrow(
