@@ -148,3 +148,14 @@ def test_a_penalty_edit_is_in_the_outcomes_units(loss):
     )
     assert condensed.solution_.objective == pytest.approx(full.solution_.objective, rel=1e-7)
     assert condensed.solution_.gap < 1e-6 * condensed.solution_.objective
+
+
+@pytest.mark.parametrize("edits", [[], [Bounds("x1", upper=0.5)]], ids=["plain", "edited"])
+def test_one_arm_tied_at_zero_needs_few_rows(edits):
+    X, y, arm, design = make_trial(10, n=8_000)
+    y = np.maximum(y + 5 * arm - 3, 0) + 1e-9 * X[:, 2]
+    solution = fit((X, y, arm, design), "pinball", tau=0.4, edits=edits).solution_
+    assert solution.explicit_rows < 500
+    if not edits:
+        dual = linprog(-y, A_eq=design.T, b_eq=np.zeros(8), bounds=(-0.6, 0.4))
+        assert solution.objective == pytest.approx(-dual.fun / len(y), rel=1e-7)
