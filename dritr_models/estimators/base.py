@@ -147,7 +147,7 @@ class RuleEstimator(BaseEstimator):
         task, engine = self._start(trial, None)
         model, aim, settings = task.write(engine, **options)
         model.origin.rule = self._blank_rule(trial, task, aim, settings)
-        _warn(trial.notes)
+        warn_of(trial.notes)
         return model
 
     @property
@@ -198,7 +198,7 @@ class RuleEstimator(BaseEstimator):
     def _fit_and_warn(self, X: Any, y: Any, **arguments: Any) -> Self:
         engine = Engine.configure(self.solver, self.time_limit, self.condense)
         self.fit_trial(self.read(X, y, **arguments), engine)
-        _warn(self.notes_)
+        warn_of(self.notes_)
         return self
 
     def _start(self, trial: Trial, engine: Engine | None) -> tuple[Task, Engine]:
@@ -248,6 +248,6 @@ class RuleEstimator(BaseEstimator):
         return self.rule_
 
 
-def _warn(notes: Sequence[str]) -> None:
+def warn_of(notes: Sequence[str]) -> None:
     for note in notes:
         warnings.warn(note, DritrWarning, stacklevel=4)

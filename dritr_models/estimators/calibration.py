@@ -13,7 +13,7 @@ from dritr_models.core.errors import InputError
 from dritr_models.core.worst_case import check_radius
 from dritr_models.data.arms import read_arms
 from dritr_models.data.trial import Trial
-from dritr_models.estimators.base import RuleEstimator, _warn
+from dritr_models.estimators.base import RuleEstimator, warn_of
 from dritr_models.estimators.calibration_task import CalibrationTask
 from dritr_models.estimators.candidates import TargetModel
 from dritr_models.estimators.rule_path import (
@@ -99,7 +99,7 @@ class CalibratedDRITR(RuleEstimator):
         seed = int(np.random.default_rng(self.random_state).integers(2**31))
         effects = SourceEffects.fit(trial, seed, self.effect_model)
         edits = [edit for edit in as_edits(self.edits) if not isinstance(edit, RateGap)]
-        _warn((*trial.notes, *effects.notes))
+        warn_of((*trial.notes, *effects.notes))
         return trace_path(effects, self._grid(), engine.with_edits(edits, effects.space))
 
     def calibrate(
@@ -118,7 +118,7 @@ class CalibratedDRITR(RuleEstimator):
         self._check_path(path)
         sample = (target, target_y, target_treatment, target_propensity, target_weight)
         trial = replace(self._aim(path.effects.trial, *sample), path=path)
-        _warn(self.fit_trial(trial, engine).notes_)
+        warn_of(self.fit_trial(trial, engine).notes_)
         return self
 
     def read(self, X: Any, y: Any = None, *, treatment: Any = None, **rows: Any) -> Trial:

@@ -11,12 +11,12 @@ from dritr_models.core.errors import InputError
 from dritr_models.estimators.judging import Calibration
 from dritr_models.estimators.rule_path import RulePath
 from dritr_models.estimators.shift import read_target
-from dritr_models.report.plots import _axes, _plain_text
+from dritr_models.report.plots import axes_or_new, plain_text
 
 _MOST_NAMED = 6
 
 
-@_plain_text
+@plain_text
 def plot_path(
     path: RulePath,
     calibration: Calibration | None = None,
@@ -32,7 +32,7 @@ def plot_path(
         alpha = path.alpha[path.standard] if calibration is None else _best_alpha(calibration)
     if not (shown := path.alpha == alpha).any():
         raise InputError(f"The path has no alpha of {alpha!r}, only {listing(path.grid.alphas)}.")
-    ax, slopes = _axes(ax), path.thetas[shown, 1:]
+    ax, slopes = axes_or_new(ax), path.thetas[shown, 1:]
     slopes = slopes / np.linalg.norm(slopes, axis=1, keepdims=True).clip(1e-12)
     order = np.argsort(-np.abs(slopes).max(axis=0), kind="stable")
     named, others = order[:_MOST_NAMED], order[_MOST_NAMED:]
@@ -44,12 +44,12 @@ def plot_path(
     return _along_radius(ax, path, calibration)
 
 
-@_plain_text
+@plain_text
 def plot_path_value(
     path: RulePath, target: Any, calibration: Calibration | None = None, *, ax: Axes | None = None
 ) -> Axes:
     """Each rule's predicted gain over the standard ITR on the table `target`, by c and alpha."""
-    ax, sample = _axes(ax), read_target(path.effects.trial, target)
+    ax, sample = axes_or_new(ax), read_target(path.effects.trial, target)
     effect = path.effects.predict(sample.plain_features) - path.grid.cost
     values = effect @ (sample.features @ path.thetas.T > 0) / len(sample)
     for alpha in np.unique(path.alpha):

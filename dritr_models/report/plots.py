@@ -22,7 +22,7 @@ _RULE, _SECOND, _FIRST, _GUIDE = "#0b6aa2", "#d9730d", "#6b7785", "#3d4752"
 _Arguments = ParamSpec("_Arguments")
 
 
-def _plain_text(plot: Callable[_Arguments, Axes]) -> Callable[_Arguments, Axes]:
+def plain_text(plot: Callable[_Arguments, Axes]) -> Callable[_Arguments, Axes]:
     """Keep dollar signs in users' labels from being read as mathematics."""
 
     @wraps(plot)
@@ -37,10 +37,10 @@ def _plain_text(plot: Callable[_Arguments, Axes]) -> Callable[_Arguments, Axes]:
     return draw
 
 
-@_plain_text
+@plain_text
 def plot_gains(evaluation: Evaluation, *, quantile: bool = False, ax: Axes | None = None) -> Axes:
     """The rule's gain over each policy that ignores the covariates, with its interval."""
-    ax, names = _axes(ax), evaluation.policy_names
+    ax, names = axes_or_new(ax), evaluation.policy_names
     table = evaluation.quantiles if quantile else evaluation.table
     assert table is not None, "this evaluation has no tau"
     gains, places = table.loc[[GAINS[rival] for rival in names]], np.arange(len(names))
@@ -53,7 +53,7 @@ def plot_gains(evaluation: Evaluation, *, quantile: bool = False, ax: Axes | Non
     return ax
 
 
-@_plain_text
+@plain_text
 def plot_worst_case(
     evaluation: Evaluation,
     *,
@@ -65,7 +65,7 @@ def plot_worst_case(
 
     `radius` is the (c, k) to mark; by default the rule's own.
     """
-    ax, (c, k) = _axes(ax), radius or evaluation.radius
+    ax, (c, k) = axes_or_new(ax), radius or evaluation.radius
     curve, trial = evaluation.worst_case(radii_around(c), k), evaluation.held.trial
     if c > 1:
         ax.axvline(c, color=_GUIDE, lw=0.8, ls=":")
@@ -85,10 +85,10 @@ def plot_worst_case(
     return ax
 
 
-@_plain_text
+@plain_text
 def plot_budget(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     """The gain against the share treated, in the order of the rule's score and at random."""
-    ax, curve = _axes(ax), evaluation.budget_curve().loc["gain_over_none"]
+    ax, curve = axes_or_new(ax), evaluation.budget_curve().loc["gain_over_none"]
     first, second = map(_short, arm_names(evaluation.held.trial.arms))
     ax.axhline(0, color=_GUIDE, lw=0.8)
     _band(ax, curve, _RULE, "highest scores first")
@@ -101,10 +101,10 @@ def plot_budget(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-@_plain_text
+@plain_text
 def plot_scores(scores: Array, arms: Arms, *, ax: Axes | None = None) -> Axes:
     """How far patients' scores lie from the threshold, by recommended arm."""
-    ax = _axes(ax)
+    ax = axes_or_new(ax)
     low, high = np.quantile(scores, [0.002, 0.998])
     width = (max(high, 0) - min(low, 0)) / 30 or 1.0
     edges = width * np.arange(np.floor(low / width) - 1, np.ceil(high / width) + 2)
@@ -115,10 +115,10 @@ def plot_scores(scores: Array, arms: Arms, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-@_plain_text
+@plain_text
 def plot_overlap(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     """The chance of the second arm, among those who got each arm."""
-    ax, held = _axes(ax), evaluation.held
+    ax, held = axes_or_new(ax), evaluation.held
     names = list(map(_short, arm_names(held.trial.arms)))
     groups = [held.propensity[held.trial.treated == arm] for arm in (0, 1)]
     _histograms(ax, groups, np.linspace(0, 1, 40), [f"got {name}" for name in names], alpha=0.6)
@@ -129,7 +129,7 @@ def plot_overlap(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
 
 def plot_stability(stability: Stability, *, ax: Axes | None = None) -> Axes:
     """Each patient's share of resamples that repeat their recommendation."""
-    ax = _axes(ax)
+    ax = axes_or_new(ax)
     shares = stability.agreement.to_numpy().clip(max=1 - 1e-6) + 1e-9
     ax.hist(shares, np.linspace(0, 1, 11).tolist(), color=_RULE, rwidth=0.92)
     ax.axvline(FIRM, color=_GUIDE, lw=0.8, ls=":")
@@ -138,7 +138,7 @@ def plot_stability(stability: Stability, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _axes(ax: Axes | None) -> Axes:
+def axes_or_new(ax: Axes | None) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 

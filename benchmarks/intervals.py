@@ -1,6 +1,6 @@
 """Do the intervals cover, and is the verdict right? The figures stand in docs/evidence.md.
 
-    python benchmarks/coverage.py [--replications 500] [--jobs N] [--only SCENARIO ...]
+    python benchmarks/intervals.py [--replications 500] [--jobs N] [--only SCENARIO ...]
 
 The truth is worked out here, from the designs' formulas, with none of the package's estimates.
 """
