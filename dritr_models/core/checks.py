@@ -38,6 +38,15 @@ def check_count(name: str, value: object, *, at_least: int = 1) -> int:
     return int(number)
 
 
+def seed_from(random_state: int | None) -> int:
+    """The seed for a `random_state` parameter: a new one for None."""
+    import numpy as np  # `dritr --help` imports this module, and must start without NumPy
+
+    if random_state is not None:
+        random_state = check_count("random_state", random_state, at_least=0)
+    return int(np.random.default_rng(random_state).integers(2**31))
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     """Return `value`, or raise if it is not one of `choices`."""
     if not isinstance(value, str) or value not in choices:

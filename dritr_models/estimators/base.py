@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from dritr_models.core.arrays import Array, Index
-from dritr_models.core.checks import check_choice, check_count, check_number
+from dritr_models.core.checks import check_choice, check_number, seed_from
 from dritr_models.core.errors import DritrError, DritrWarning
 from dritr_models.core.problems import RuleSpace
 from dritr_models.core.solution import Solution
@@ -192,8 +192,6 @@ class RuleEstimator(BaseEstimator):
             check_number("budget, the largest share treated,", self.budget, at_least=0, at_most=1)
         check_choice("missing_outcome", self.missing_outcome, ("drop", "weight"))
         as_edits(self.edits)
-        if self.random_state is not None:
-            check_count("random_state", self.random_state, at_least=0)
 
     def _fit_and_warn(self, X: Any, y: Any, **arguments: Any) -> Self:
         engine = Engine.configure(self.solver, self.time_limit, self.condense)
@@ -203,8 +201,7 @@ class RuleEstimator(BaseEstimator):
 
     def _start(self, trial: Trial, engine: Engine | None) -> tuple[Task, Engine]:
         engine = engine or Engine.configure(self.solver, self.time_limit, self.condense)
-        seed = int(np.random.default_rng(self.random_state).integers(2**31))
-        task = self._prepare(trial, seed)
+        task = self._prepare(trial, seed_from(self.random_state))
         if self.budget is not None or self._rate_gaps:
             from dritr_models.estimators.capacity import Limited
 

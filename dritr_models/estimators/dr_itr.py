@@ -1,6 +1,7 @@
 """The distributionally robust individualized treatment rule (Mo, Qi and Liu 2021)."""
 
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 from dritr_models.core.checks import check_choice, check_number
@@ -65,25 +66,26 @@ class DRITR(RuleEstimator):
     def _prepare(self, trial: Trial, seed: int) -> RobustTask:
         if trial.effect is not None and self.effect_model is not None:
             raise InputError("Give effect= or effect_model, not both: one would be ignored.")
-        effect, name, folds, notes = trial.effect, "given", None, tuple[str, ...]()
-        if effect is None:
-            nuisance = fit_nuisance(trial, seed, self.effect_model)
-            effect, name = nuisance.effect.held_out, nuisance.effect.name
-            folds, notes = nuisance.folds, nuisance.notes
-        else:
-            effect = trial.direction * effect
-        return RobustTask(
+        task = partial(
+            RobustTask,
             trial,
-            effect - self.cost,
-            seed,
+            seed=seed,
             c=float(self.c),
             k=float(self.k),
             alpha=read_alpha(self.alpha),
             algorithm=self.algorithm,
             accelerate=self.accelerate,
-            folds=folds,
-            settings={"effect_model": name},
-            notes=notes,
+        )
+        if trial.effect is not None:
+            effect = trial.direction * trial.effect
+            return task(effect - self.cost, settings={"effect_model": "given"})
+        nuisance = fit_nuisance(trial, seed, self.effect_model)
+        return task(
+            nuisance.effect.held_out - self.cost,
+            scores=nuisance.effect_score - self.cost,
+            folds=nuisance.folds,
+            settings={"effect_model": nuisance.effect.name},
+            notes=nuisance.notes,
         )
 
 

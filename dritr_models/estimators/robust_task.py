@@ -52,6 +52,8 @@ class RobustTask:
     settings: dict[str, Setting] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     extra_names: tuple[str, ...] = ()
+    scores: Array | None = None
+    """Each row's doubly robust effect, net of its cost, where there are outcomes."""
 
     @property
     def columns(self) -> Index:
