@@ -97,8 +97,7 @@ def _calibrated(request: Request, candidates: str) -> Request:
 def _read_target(path: Path, request: Request, propensity: str | None) -> dict[str, Any]:
     """The target's arguments. Its outcome and arms are used if both columns hold values."""
     from dritr_models.data.files import read_table
-    from dritr_models.data.tables import get_column
-    from dritr_models.inference.scoring import has_column
+    from dritr_models.data.tables import get_column, has_column
 
     table = read_table(path, reading())
 

@@ -58,6 +58,13 @@ def get_column(frame: pd.DataFrame, name: str, role: str = "Column") -> pd.Serie
     return frame[find_name(name, frame.columns.tolist(), role)]
 
 
+def has_column(frame: pd.DataFrame, name: object) -> bool:
+    try:
+        return isinstance(name, str) and get_column(frame, name) is not None
+    except InputError:
+        return False
+
+
 def check_unique_names(names: Sequence[str]) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{listing(repeated)} appears more than once. Rename or remove one.")
