@@ -9,7 +9,7 @@ from scipy.optimize import minimize, minimize_scalar
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.neighbors import KNeighborsRegressor
 
-from dritr_models import DRITR, DritrError, DritrWarning, Sign
+from dritr_models import DRITR, DritrError, DritrWarning, IntegerPoints, Sign
 from dritr_models.studies.designs import mean_shift
 
 
@@ -154,3 +154,37 @@ def test_many_rows_end_stationary_on_all_of_them():
     recomputed = papers_objective(theta, X, effect, 1.5, 2, 0.1)
     assert (fitted.solution_.status, fitted.solution_.rows) == ("stationary", 30_000)
     assert recomputed == pytest.approx(fitted.solution_.objective, abs=1e-7)
+
+
+def test_patients_held_at_a_score_of_zero_are_not_treated():
+    X, effect = standardised(150, seed=14)
+    barred = np.flatnonzero(X[:, 1] > 1).tolist()
+
+    def never_treat(model):
+        for i in barred:
+            model.side_constraints.add(model.score[i] <= 0)
+
+    assert not DRITR(alpha=0.1, edits=[never_treat]).fit(X, effect=effect).predict(X[barred]).any()
+
+
+def test_an_edit_that_reprices_the_majorant_is_refused():
+    def halve(model):
+        model.loss.expr *= 0.5
+
+    X, effect = standardised(50, seed=15)
+    with pytest.raises(DritrError, match="changes the loss itself"):
+        DRITR(alpha=0.1, edits=[halve]).fit(X, effect=effect)
+
+
+def test_a_scorecard_with_coarse_points_is_not_left_at_zero():
+    rng = np.random.default_rng(1)
+    X = rng.normal([55, 27], [12, 4], (150, 2))
+    effect = 0.08 * (X[:, 0] - 55) - 0.15 * (X[:, 1] - 27) + 0.5 + rng.normal(size=150)
+    assert DRITR(c=1, alpha=0.003, edits=[IntegerPoints()]).fit(X, effect=effect).coef_["x0"] >= 1
+
+
+@pytest.mark.parametrize("parameters", [{"alpha": np.ones(2)}, {"condense": "False"}, {"k": 1}])
+def test_a_bad_parameter_is_named(parameters):
+    X, effect = standardised(50, seed=16)
+    with pytest.raises(DritrError, match=f"{next(iter(parameters))} must be"):
+        DRITR(**parameters).fit(X, effect=effect)

@@ -47,6 +47,12 @@ def seed_from(random_state: int | None) -> int:
     return int(np.random.default_rng(random_state).integers(2**31))
 
 
+def check_flag(name: str, value: object) -> bool:
+    if isinstance(value, str) or value not in (True, False):
+        raise InputError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     """Return `value`, or raise if it is not one of `choices`."""
     if not isinstance(value, str) or value not in choices:

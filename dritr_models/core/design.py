@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -73,14 +74,18 @@ class Design:
     def rows(self, index: Index | slice) -> Array:
         """``Z[index]``, as a new matrix."""
         count = len(range(self.height)[index]) if isinstance(index, slice) else len(index)
-        columns, first, source, taken = np.empty((self.width, count)), 0, None, np.empty(0)
-        for matrix, factor in self.blocks:
-            if matrix is not source:
-                source, taken = matrix, _take_columns(matrix.T, index)
-            columns[first : first + len(taken)] = taken
+        columns, widths = np.empty((self.width, count)), [m.shape[1] for m, _ in self.blocks]
+        parts = [columns[a:b] for a, b in pairwise(accumulate(widths, initial=0))]
+        for j, (matrix, _) in enumerate(self.blocks):
+            if j and matrix is self.blocks[j - 1][0]:
+                parts[j][:] = parts[j - 1]
+            elif isinstance(index, slice) or not matrix.flags.f_contiguous:
+                parts[j][:] = matrix[index].T
+            else:  # twice as fast as indexing, and with no copy between
+                matrix.T.take(index, axis=1, out=parts[j], mode="clip")
+        for part, (_, factor) in zip(parts, self.blocks, strict=True):
             if factor is not None:
-                columns[first : first + len(taken)] *= factor[index]
-            first += len(taken)
+                part *= factor[index]
         return columns.T
 
     def gram(self, weights: Array, index: Index | None = None) -> Array:
@@ -103,12 +108,6 @@ class Design:
                     source, squares = matrix, np.einsum("ij,ij->i", matrix, matrix) / self.width
                 total[part] += squares if factor is None else squares * factor * factor
         return total
-
-
-def _take_columns(matrix: Array, index: Index | slice) -> Array:
-    if isinstance(index, slice) or not matrix.flags.c_contiguous:
-        return matrix[:, index]
-    return matrix.take(index, axis=1)  # twice as fast as indexing, but it copies other layouts
 
 
 def redundant_columns(design: Design, order: Index | slice = slice(None)) -> list[int]:

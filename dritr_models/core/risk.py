@@ -84,7 +84,7 @@ class RampRisk:
         return ConvexProblem(
             space=problem.space,
             design=Design.dense(problem.signed),
-            target=np.ones(len(weights)),
+            target=np.broadcast_to(1.0, len(weights)),
             weights=weights,
             loss=HALF_RAMP,
             penalty=problem.penalty,

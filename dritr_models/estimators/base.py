@@ -1,5 +1,6 @@
 """What every estimator shares: its common parameters, and the way from a table to a rule."""
 
+import inspect
 import os
 import warnings
 from collections.abc import Sequence
@@ -13,8 +14,8 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from dritr_models.core.arrays import Array, Index
-from dritr_models.core.checks import check_choice, check_number, seed_from
-from dritr_models.core.errors import DritrError, DritrWarning
+from dritr_models.core.checks import check_choice, check_number, listing, seed_from
+from dritr_models.core.errors import DritrError, DritrWarning, InputError
 from dritr_models.core.problems import RuleSpace
 from dritr_models.core.solution import Solution
 from dritr_models.data.rules import Rule, Setting
@@ -108,6 +109,12 @@ class RuleEstimator(BaseEstimator):
     def read(self, X: Any, y: Any = None, *, treatment: Any = None, **rows: Any) -> Trial:
         """Check the parameters, and turn the arguments of `fit` into a trial."""
         self._check_parameters()
+        known = list(inspect.signature(self.fit).parameters)[2:]
+        if unknown := [name for name in rows if name not in known]:
+            raise InputError(
+                f"{type(self).__name__} takes no {listing(unknown)}. Its row inputs are "
+                f"{listing(known)}."
+            )
         priced = "the cost" if self.cost else None
         trial = read_trial(
             X,

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 
-from dritr_models.core.checks import check_choice, check_number
+from dritr_models.core.checks import check_choice, check_flag, check_number
 from dritr_models.core.errors import InputError
 from dritr_models.core.worst_case import check_radius
 from dritr_models.data.trial import Trial
@@ -61,6 +61,7 @@ class DRITR(RuleEstimator):
         super()._check_parameters()
         check_radius(self.c, self.k)
         check_choice("algorithm", self.algorithm, ALGORITHMS)
+        check_flag("accelerate", self.accelerate)
         read_alpha(self.alpha)
 
     def _prepare(self, trial: Trial, seed: int) -> RobustTask:
@@ -91,4 +92,6 @@ class DRITR(RuleEstimator):
 
 def read_alpha(alpha: float | str | None) -> float | None:
     """A penalty, or None where it is to be cross-validated."""
-    return None if alpha in ("cv", "auto", None) else check_number("alpha", alpha, at_least=0)
+    if alpha is None or (isinstance(alpha, str) and alpha in ("cv", "auto")):
+        return None
+    return check_number("alpha", alpha, at_least=0)

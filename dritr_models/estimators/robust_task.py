@@ -75,7 +75,7 @@ class RobustTask:
     def solve(self, engine: Engine) -> Learned:
         if self.algorithm == "exact":
             check_exact(len(self.trial), self.c, self.k)
-        start_engine = engine if self.algorithm == "bsum" else engine.up_to(Reach.ROWS)
+        start_engine = engine if self.algorithm == "bsum" else engine.up_to(Reach.SCORES)
         run, attributes = self._run(start_engine)
         problem = run.risk.problem
         if self.algorithm == "joint":
@@ -93,7 +93,7 @@ class RobustTask:
         form = check_choice("form", options.get("form", default), ("majorant", "joint", "exact"))
         if form == "exact":
             check_exact(len(self.trial), self.c, self.k)
-        run = self._run(engine if form == "majorant" else engine.up_to(Reach.ROWS))[0]
+        run = self._run(engine if form == "majorant" else engine.up_to(Reach.SCORES))[0]
         problem, theta = run.risk.problem, run.point.theta
         if (iteration := options.get("iteration")) is not None:
             if check_count("iteration", iteration, at_least=0) >= len(run.anchors):

@@ -8,8 +8,10 @@ import numpy as np
 import pyomo.environ as pyo
 from pyomo.common.gc_manager import PauseGC
 from pyomo.core.expr import SumExpression
+from pyomo.repn import generate_standard_repn
 
 from dritr_models.core.arrays import Array
+from dritr_models.core.errors import EditError
 from dritr_models.core.losses import Loss
 from dritr_models.core.problems import ConvexProblem, Quadratic
 from dritr_models.core.risk import RampRisk
@@ -121,6 +123,23 @@ def start_convex(model: pyo.ConcreteModel, theta: Array) -> None:
         ):
             if not variable.fixed:
                 variable.set_value(value, skip_validation=True)
+
+
+def check_loss_kept(majorant: pyo.ConcreteModel) -> None:
+    """Refuse edits that reprice a majorant's rows: it would no longer bound any risk."""
+    problem = majorant.origin.problem
+    expected = problem.unit * problem.loss.upper * problem.weights[np.argsort(problem.rows)]
+    objective = next(majorant.component_data_objects(pyo.Objective, active=True), majorant.loss)
+    repn = generate_standard_repn(objective.expr)
+    prices = dict(zip(map(id, repn.linear_vars), repn.linear_coefs, strict=True))
+    found = [prices.get(id(variable), 0.0) for variable in majorant.above.values()]
+    if not np.allclose(found, expected, atol=0) or not all(
+        x.active for x in majorant.split.values()
+    ):
+        raise EditError(
+            "An edit changes the loss itself, but BSUM's loss is only a bound that it rebuilds at "
+            "each step. Add to model.penalty, or use DRITR(algorithm='joint')."
+        )
 
 
 def _settle_unpriced_rows(model: pyo.ConcreteModel, loss: Loss, weights: Array) -> None:

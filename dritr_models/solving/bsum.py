@@ -12,6 +12,7 @@ from dritr_models.core.problems import ConvexProblem, Penalty, Quadratic, Robust
 from dritr_models.core.risk import RampRisk
 from dritr_models.core.solution import Status
 from dritr_models.core.worst_case import Dual
+from dritr_models.formulations.convex import check_loss_kept
 from dritr_models.formulations.editing import Reach
 from dritr_models.solving.convex import solve_convex
 from dritr_models.solving.engine import Engine, Point
@@ -54,6 +55,21 @@ class Run:
     def objective(self) -> float:
         return self.risk.value + self.point.penalty
 
+    def after(self, earlier: "Run") -> "Run":
+        """This run, with the record of `earlier` before its own.
+
+        An iteration that only repeats the last one, to within a solver's rounding, replaces it.
+        """
+        kept = len(earlier.history)
+        while (
+            kept
+            and self.history
+            and 0 < self.history[0] - earlier.history[kept - 1] < _rounding(self)
+        ):
+            kept -= 1
+        history, anchors = earlier.history[:kept], earlier.anchors[:kept]
+        return replace(self, history=history + self.history, anchors=anchors + self.anchors)
+
 
 def run_bsum(
     problem: RobustProblem, start: Point, engine: Engine, effort: Effort, rng: np.random.Generator
@@ -61,6 +77,8 @@ def run_bsum(
     """Alternate the exact step in (η, λ) with a convex majorant, until neither descends."""
     run = Run(start, RampRisk.at(problem, start.theta), (), (), Status.FEASIBLE)
     through_model = not engine.condense or engine.reach >= Reach.ROWS
+    if engine.reach >= Reach.ROWS:
+        check_loss_kept(engine.write(run.risk.majorant(), None))
     knots: list[Dual] | None = None
     for _ in range(effort.iterations):
         if effort.accelerate and knots is None and run.risk.is_sound:
@@ -119,9 +137,10 @@ def _majorant_step(run: Run, anchor: RampRisk, engine: Engine, through_model: bo
         point = descent.point
     point = replace(point, penalty=point.penalty * majorant.unit)
     risk = RampRisk.at(anchor.problem, point.theta, anchor.dual.eta)
-    # The record never rises, though the last digits of a solver's answer may.
-    history = (*run.history, min(risk.value + point.penalty, *run.history[-1:], math.inf))
-    return Run(point, risk, history, (*run.anchors, anchor.theta), run.status, explicit_rows)
+    step = Run(
+        point, risk, (risk.value + point.penalty,), (anchor.theta,), run.status, explicit_rows
+    )
+    return step.after(run)
 
 
 def _rescaled(majorant: ConvexProblem, margin: Array) -> ConvexProblem:

@@ -10,7 +10,7 @@ import numpy as np
 import pyomo.environ as pyo
 
 from dritr_models.core.arrays import Array
-from dritr_models.core.checks import check_number
+from dritr_models.core.checks import check_flag, check_number
 from dritr_models.core.errors import EditError
 from dritr_models.core.problems import ConvexProblem, RuleSpace
 from dritr_models.formulations.convex import build_convex, start_convex
@@ -75,7 +75,11 @@ class Engine:
     ) -> "Engine":
         """An engine with no edits, whose clock starts now."""
         limit = None if time_limit is None else check_number("time_limit", time_limit, above=0)
-        return cls(solver=find_solver(solver), condense=bool(condense), clock=Clock(limit))
+        return cls(
+            solver=find_solver(solver),
+            condense=check_flag("condense", condense),
+            clock=Clock(limit),
+        )
 
     def with_edits(
         self, edits: Edit | Iterable[Edit] | None, space: RuleSpace, extra_names: Sequence[str] = ()
@@ -140,8 +144,14 @@ def read_point(
     for j, variable in enumerate(rule_variables(model)):
         if id(variable) in solved or variable.fixed:
             original[j] = _tidy(variable, sizes[j], rounded=bool(form.integer.any()))
+    if "score" in vars(model) and original[1:].any() and not _is_held(model.intercept, original[0]):
+        # A score that an edit holds at 0 means "do not treat", and rounding must not lift it.
+        scores = space.features @ theta[: space.size]
+        if len(on_zero := scores[abs(scores) < 10 * _NEGLIGIBLE]):
+            original[0] -= space.unit * (max(on_zero.max(), 0.0) + _NEGLIGIBLE)
+    for variable, value in zip(rule_variables(model), original.tolist(), strict=True):
         if not variable.fixed:
-            variable.set_value(float(original[j]), skip_validation=True)
+            variable.set_value(value, skip_validation=True)
     for variable, value in zip(model.theta.values(), theta.tolist(), strict=True):
         if id(variable) not in solved and not variable.fixed:
             variable.set_value(value, skip_validation=True)
@@ -150,6 +160,10 @@ def read_point(
     else:
         penalty = pyo.value(model.penalty) / origin.unit
     return Point(theta, penalty, original, answer)
+
+
+def _is_held(variable: pyo.Var, value: float) -> bool:
+    return variable.fixed or variable.is_integer() or value == variable.lb
 
 
 def _tidy(variable: pyo.Var, size: float, *, rounded: bool) -> float:

@@ -38,7 +38,13 @@ class Search:
     def standard(self, problem: RobustProblem) -> Run:
         """The best standard ITR (c = 1) from several starts."""
         problem = problem.tuned(c=1.0)
-        return self._best(problem, _starts(problem))
+        best = self._best(problem, _starts(problem))
+        if best.point.answer is not None and best.point.answer.model_class.startswith("MI"):
+            # Whole points come in steps of their own size, and a start of the wrong size rounds to 0.
+            best = self._best(
+                problem, [size * _fitted_start(problem) for size in (4, 16, 64)], best
+            )
+        return best
 
     def robust(self, problem: RobustProblem, standard: Run | None = None) -> Run:
         """The best sound run at the problem's c or, failing that, at the largest c with one."""
@@ -83,8 +89,7 @@ class Search:
             problem = problem.tuned(c=problem.c**0.8 if problem.c > 1.05 else 1.0)
         if problem is not run.risk.problem:
             return final
-        history = np.minimum.accumulate(run.history + final.history).tolist()
-        return replace(final, history=tuple(history), anchors=run.anchors + final.anchors)
+        return final.after(run)
 
     def _best(
         self, problem: RobustProblem, starts: Sequence[Array], best: Run | None = None
