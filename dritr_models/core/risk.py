@@ -26,8 +26,6 @@ class RampRisk:
     problem: RobustProblem
     theta: Array
     margin: Array
-    mass: Array
-    """The probability of each of the problem's `atoms`."""
     dual: Dual
 
     @classmethod
@@ -36,11 +34,16 @@ class RampRisk:
         margin = problem.signed @ theta
         mass = _atom_mass(problem, ramp(margin) / 2)
         dual = solve_dual(problem.atoms, mass, problem.c, problem.k, eta)
-        return cls(problem, theta, margin, mass, dual)
+        return cls(problem, theta, margin, dual)
 
     @property
     def value(self) -> float:
         return self.dual.risk
+
+    @property
+    def mass(self) -> Array:
+        """The probability of each of the problem's `atoms`. It is too large to keep."""
+        return _atom_mass(self.problem, ramp(self.margin) / 2)
 
     @property
     def is_sound(self) -> bool:

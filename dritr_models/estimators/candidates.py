@@ -7,13 +7,14 @@ import numpy as np
 from scipy.special import expit
 
 from dritr_models.core.arrays import Array, effective_size
+from dritr_models.core.checks import listing
 from dritr_models.core.problems import RobustProblem, RuleSpace
 from dritr_models.data.overlap import check_arms_mix
 from dritr_models.data.trial import Trial
 from dritr_models.estimators.rule_path import RulePath, SourceEffects
-from dritr_models.estimators.shift import Comparison
 from dritr_models.formulations.editing import Reach
-from dritr_models.nuisance.correction import Correction, Evidence, Prior, fit_correction
+from dritr_models.inference.shift import Comparison
+from dritr_models.nuisance.correction import Correction, Evidence, Prior, find_wild, fit_correction
 from dritr_models.nuisance.density_ratio import sparse_log_odds
 from dritr_models.nuisance.smoothing import draw_smoothed, with_terms
 from dritr_models.solving.robust import Search
@@ -21,6 +22,7 @@ from dritr_models.solving.robust import Search
 _DRAWS = 2_000
 _FOLD_DRAWS = 1_000
 _ROWS_PER_FEATURE = 20
+_MOST_PATIENTS_TO_COPY = 20_000
 _SMALLEST_ALPHA = 0.003
 _ALPHA_PER_FEATURE = 0.5
 
@@ -114,18 +116,32 @@ class TargetModel:
         covariates, treated = self._covariates, target.treated[rows]
         effect = self.pooled.effect[self.comparison.ratio.pool.in_target]
         surprise = target.benefit[rows] - (treated - 0.5) * effect
+        residual = None
         if midpoint is not None:
             surprise -= midpoint.predict(covariates)
+            fitted = midpoint.held_out + (source.treated - 0.5) * self.effects.held_out
+            residual = source.benefit - fitted
+        wild = find_wild(surprise, effect, np.zeros(1) if residual is None else residual)
+        surprise = surprise.clip(surprise[~wild].min(), surprise[~wild].max())
         surprise -= np.average(surprise, weights=target.weights[rows])
         noise = np.average(surprise**2, weights=target.weights[rows])
-        if midpoint is not None:
-            fitted = midpoint.held_out + (source.treated - 0.5) * self.effects.held_out
-            noise = np.average((source.benefit - fitted) ** 2, weights=source.weights)
+        if residual is not None:
+            noise = np.average(residual**2, weights=source.weights)
         contrast = treated - target_propensity(target)[rows]
         prior = Prior.from_source(
             source.plain_features, self.effects.held_out, source.weights, noise
         )
-        return Evidence(covariates, effect, contrast, surprise), prior
+        return Evidence(covariates, effect, contrast, surprise, np.flatnonzero(wild)), prior
+
+    @property
+    def wild_notes(self) -> tuple[str, ...]:
+        if not self.has_outcomes or not len(wild := self.evidence[0].wild):
+            return ()
+        places = self.comparison.target.rows[self.comparison.target_rows][wild]
+        return (
+            f"In the target, the outcome at position {listing(places)} (counting from 0) lies far "
+            "beyond all others, and was capped. Check it for a recording error.",
+        )
 
     @property
     def _covariates(self) -> Array:
@@ -203,7 +219,9 @@ class Field:
     def _problem(self, rows: Population) -> RobustProblem:
         both, space = self.model.comparison, self.path.space
         if self.adds_rows:
-            space = _with_patients(space, rows.features)
+            # Every candidate would hold a copy of a large source, which only an edit could need.
+            keep = len(space.patients) <= _MOST_PATIENTS_TO_COPY or self.search.engine.edits
+            space = _with_patients(space, rows.features, slice(None if keep else 0))
             names = space.patients[-len(rows.effect) :]
         else:
             names = both.source.rows[both.source_rows]
@@ -217,11 +235,11 @@ class Field:
         )
 
 
-def _with_patients(space: RuleSpace, features: Array) -> RuleSpace:
-    """The space with further patients, numbered on from the source's last."""
+def _with_patients(space: RuleSpace, features: Array, kept: slice) -> RuleSpace:
+    """The space with its `kept` patients and further ones, numbered on from the source's last."""
     names = space.patients.max() + 1 + np.arange(len(features))
     return replace(
         space,
-        features=np.vstack([space.features, features]),
-        patients=np.append(space.patients, names),
+        features=np.vstack([space.features[kept], features]),
+        patients=np.append(space.patients[kept], names),
     )

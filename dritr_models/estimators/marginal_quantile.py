@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dritr_models.core.arrays import Array, Index
+from dritr_models.core.arrays import Array, Index, sample_rows
 from dritr_models.core.checks import check_choice, check_number
 from dritr_models.core.errors import InputError, TimeLimitError
 from dritr_models.core.problems import RobustProblem, RuleSpace
@@ -32,6 +32,7 @@ ALGORITHMS = ("bsum", "exact")
 _ALPHAS, _FINE_ALPHAS = (0.1, 0.01, 0.001), (1e-4, 1e-5)
 """Falling penalties, which make the ramp ever more like the 0-1 loss."""
 _MOST_STEPS = 6
+_MOST_ROWS_TO_SEARCH = 50_000
 _MOST_ROWS_TO_CLIMB = 20_000
 """Beyond this, single rows hardly move the quantile, and the fine penalties serve instead."""
 _SHARPNESS, _SHARP_ALPHA = 1000.0, 1e-4
@@ -158,6 +159,12 @@ class _QuantileTask:
     def _best_run(self, search: Search) -> Run:
         if self.price is not None:
             return search.standard(self._standard(self.effect - self.price, _ALPHAS[1]))
+        if len(rows := sample_rows(len(self.trial), _MOST_ROWS_TO_SEARCH)) < len(self.trial):
+            sample = replace(self, trial=self.trial.take(rows), criterion=self.criterion.take(rows))
+            run = sample._best_run(search)
+            return search.run(
+                self._problem(_below(self._reached(run)), run.risk.problem.alpha), run
+            )
         runs = list(self._smooth_runs(search))
         has_time = not search.engine.clock.has_used()
         if len(self.trial) <= _MOST_ROWS_TO_CLIMB and has_time and all(map(_may_sharpen, runs)):

@@ -42,6 +42,11 @@ class Criterion:
         level = tau if trial.higher_is_better else 1 - tau
         return cls(benefit, treated, weights, level, np.argsort(benefit, kind="stable"))
 
+    def take(self, rows: Index) -> "Criterion":
+        benefit = self.benefit[rows]
+        order = np.argsort(benefit, kind="stable")
+        return Criterion(benefit, self.treated[rows], self.weights[rows], self.level, order)
+
     def quantile(self, treats: Mask | bool) -> float:
         """The smallest benefit with `level` of the weight at or below it."""
         weight = np.cumsum((self.weights * (self.treated == treats))[self.order])

@@ -40,7 +40,7 @@ class Search:
         problem = problem.tuned(c=1.0)
         best = self._best(problem, _starts(problem))
         if best.point.answer is not None and best.point.answer.model_class.startswith("MI"):
-            # Whole points come in steps of their own size, and a start of the wrong size rounds to 0.
+            # Whole points have a size of their own, and too small a start rounds to 0.
             best = self._best(
                 problem, [size * _fitted_start(problem) for size in (4, 16, 64)], best
             )
