@@ -23,7 +23,7 @@ _HOMES = {
     "estimators.q_learning": ("PenalizedQLearner",),
     "estimators.residual_weighted": ("ResidualWeightedITR",),
     "estimators.rule_path": ("RulePath",),
-    "estimators.shift": ("measure_shift",),
+    "inference.shift": ("measure_shift",),
     "exchange.comparison": ("compare",),
     "exchange.exports": ("export",),
     "exchange.instances": ("Instance",),

@@ -321,7 +321,7 @@ def test_tiny_trials_and_a_rare_category_give_finite_tables(rows):
     data = simulate(rows, 12) | {"treatment": np.arange(rows) % 2}
     data["X"] = data["X"][["a"]].assign(site=["rare"] * 2 + ["common"] * (rows - 2))
     result = cross_evaluate(learner(), **data, tau=0.5)
-    for table in (result.table, result.worst_case(), result.budget_curve()):
+    for table in (result.table, result.worst_case()["estimate"], result.budget_curve()):
         assert np.isfinite(table.to_numpy()).all()
     assert len(result.stability(3).agreement) == rows
 

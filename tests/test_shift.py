@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from dritr_models.data.trial import read_trial
-from dritr_models.estimators.shift import measure_shift
+from dritr_models.inference.shift import measure_shift
 from dritr_models.nuisance.correction import Evidence, Prior, fit_correction
 from dritr_models.nuisance.smoothing import draw_smoothed, with_terms
 

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dritr_models.cli.output import INPUT, check_outputs, file_options, json_option, reading
+from dritr_models.cli.output import json_option
+from dritr_models.cli.paths import INPUT, check_outputs
+from dritr_models.cli.reading import file_options, reading
 from dritr_models.cli.request import number_or_column
 from dritr_models.cli.results import Outputs, report_option, show
 from dritr_models.core.errors import InputError
@@ -46,6 +48,7 @@ def evaluate(
 ) -> None:
     """Judge a saved rule on a trial in DATA that it was not fitted on."""
     from dritr_models.data.files import read_table
+    from dritr_models.data.outcomes import as_event
     from dritr_models.data.rules import load_rule
     from dritr_models.inference import evaluation
     from dritr_models.report.findings import Findings
@@ -55,9 +58,9 @@ def evaluate(
     inputs = {
         role: _read_input(table, rule, role, options[key]) for role, key in _OPTION_OF.items()
     }
-    covariates = table.drop(columns=_unwanted(table, rule, inputs))
+    inputs["y"] = as_event(inputs["y"], rule.sources.get("event"))
     result = evaluation.evaluate(
-        rule, covariates, **inputs, tau=options["tau"], random_state=options["seed"]
+        rule, table, **inputs, tau=options["tau"], random_state=options["seed"]
     )
     show(Findings.of(rule, result), Outputs(as_json, report))
 
@@ -70,22 +73,11 @@ def _read_input(table: "pd.DataFrame", rule: "Rule", role: str, given: str | Non
     if name == "":
         if role in ("y", "treatment"):
             raise InputError(f"Name the {option} with --{option} COLUMN.")
-        return None
+        return ""
+    if given is None and isinstance(name, float):
+        return None  # a known propensity is taken over only if these arms bear it out
     try:
         read = number_or_column if role == "propensity" else get_column
         return read(table, str(name))
     except InputError as error:
         raise InputError(f"{error} Name another with --{option}.") from error
-
-
-def _unwanted(table: "pd.DataFrame", rule: "Rule", inputs: dict[str, Any]) -> list[str]:
-    """The fit's columns for the inputs that were switched off, lest they be found again."""
-    from dritr_models.data.tables import find_name
-    from dritr_models.inference.scoring import has_column
-
-    names = [rule.sources.get(role) for role, values in inputs.items() if values is None]
-    return [
-        find_name(str(name), table.columns)
-        for name in names
-        if has_column(table, name) and name not in rule.columns
-    ]

@@ -1,9 +1,12 @@
 """Long loops: a progress bar on a terminal, and worker processes when asked for."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from numbers import Integral
 from typing import TypeVar
 
 from tqdm import tqdm
+
+from dritr_models.core.errors import InputError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -20,5 +23,9 @@ def parallel_map(
     """`function` of each item, in order. Each item must carry its own seed."""
     from joblib import Parallel, delayed
 
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise InputError(
+            f"n_jobs must be a number of workers, or -1 for all cores; got {n_jobs!r}."
+        )
     results = Parallel(n_jobs, return_as="generator")(delayed(function)(item) for item in items)
     return list(progress(results, description, len(items)))

@@ -72,7 +72,8 @@ class _Choice:
     notes: tuple[str, ...] = ()
 
     def because(self, reason: str, notes: tuple[str, ...] = ()) -> "_Choice":
-        return replace(self, settings=self.settings | {"loss_reason": reason}, notes=notes)
+        sentence = f"{str(self.settings['loss']).capitalize()} loss was chosen because {reason}."
+        return replace(self, settings=self.settings | {"loss_reason": sentence}, notes=notes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,19 +152,20 @@ class ALearningTask:
         share, value = _commonest(self.regression.trial)
         if share >= _HEAVILY_TIED:
             return self._squared().because(
-                f"{share:.0%} of the outcomes equal {value:g}, so the rest are no outliers"
+                f"{share:.0%} of the outcomes equal {value:g}, and Huber loss would mistake the "
+                "others for outliers"
             )
         unedited = engine.with_edits((), self.space)
         huber = self._huber(unedited)
         if huber is None:
             return self._squared().because(_COLLAPSED)
         start = huber.start or warm_start(huber.problem, unedited)
-        verdict = weigh_huber(self.regression, huber.problem.loss, start.point.theta)
-        if not verdict.robust:
-            return self._squared().because(verdict.reason, verdict.notes)
+        case = weigh_huber(self.regression, huber.problem.loss, start.point.theta)
+        if not case.robust:
+            return self._squared().because(case.reason, case.notes)
         aim = "a better typical outcome, which in these data agrees with the mean"
         chosen = replace(huber, aim=aim, start=None if engine.edits else start)
-        return chosen.because(verdict.reason, verdict.notes)
+        return chosen.because(case.reason, case.notes)
 
     def _squared(self) -> _Choice:
         return _Choice(self._with(Loss.squared()), "the best mean outcome", {"loss": "squared"})
@@ -204,7 +206,7 @@ class ALearningTask:
         contrast = rows @ theta[: self.space.size] + self.options.cost / self.space.unit
         flat = float(np.mean(np.abs(contrast) < 1e-6))
         cause = f"{share:.0%} of the outcomes equal {value:g}, so this quantile is the same in both"
-        remedy = "Use loss='squared', or another tau."
+        remedy = "Use another tau, or squared loss (loss='squared', or --method squared)."
         if flat >= 0.95:
             raise InputError(
                 f"The quantile contrast is flat: {cause} arms and gives no rule. {remedy}"

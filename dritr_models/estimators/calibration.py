@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from dritr_models.core.checks import check_choice, check_number, listing
+from dritr_models.core.checks import check_choice, check_number, listing, seed_from
 from dritr_models.core.errors import InputError
 from dritr_models.core.worst_case import check_radius
 from dritr_models.data.arms import read_arms
@@ -24,12 +24,13 @@ from dritr_models.estimators.rule_path import (
     default_radii,
     trace_path,
 )
-from dritr_models.estimators.shift import Comparison, read_target
 from dritr_models.formulations.capacity import RateGap
 from dritr_models.formulations.editing import as_edits, edit_name
+from dritr_models.inference.shift import Comparison, read_target
 from dritr_models.nuisance.dropout import weight_for_dropout
 from dritr_models.solving.engine import Engine
 
+_SOURCE = ("treatment", "propensity", "sample_weight", "clusters", "effect")
 _TARGET = ("target", "target_y", "target_treatment", "target_propensity", "target_weight")
 
 
@@ -94,9 +95,14 @@ class CalibratedDRITR(RuleEstimator):
 
     def fit_path(self, X: Any, y: Any = None, **arguments: Any) -> RulePath:
         """Do the work that needs no target, from the arguments of `DRITR.fit`."""
+        if unknown := [name for name in arguments if name not in _SOURCE]:
+            raise InputError(
+                f"fit_path takes {', '.join(_SOURCE)}; got {listing(unknown)}. A target goes to "
+                "calibrate(path, target)."
+            )
         engine = Engine.configure(self.solver, self.time_limit, self.condense)
         trial = super().read(X, y, **arguments)
-        seed = int(np.random.default_rng(self.random_state).integers(2**31))
+        seed = seed_from(self.random_state)
         effects = SourceEffects.fit(trial, seed, self.effect_model)
         edits = [edit for edit in as_edits(self.edits) if not isinstance(edit, RateGap)]
         warn_of((*trial.notes, *effects.notes))

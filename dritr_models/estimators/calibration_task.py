@@ -81,6 +81,7 @@ class CalibrationTask:
                 Field(self.model, path, self.grid.cost, search), shift
             )
         notes = (*effects.notes, *comparison.target.notes, *shift.notes)
+        notes += () if self.as_paper else self.model.wild_notes
         if not path.is_complete or engine.clock.has_used(JUDGING_SHARE):
             notes += ("The time limit cut the calibration short, so fewer rules were compared.",)
         return _Winner(

@@ -15,7 +15,7 @@ from dritr_models.estimators.candidates import (
     target_propensity,
 )
 from dritr_models.estimators.rule_path import RulePath
-from dritr_models.estimators.shift import Shift
+from dritr_models.inference.shift import Shift
 
 JUDGING_SHARE = 0.8
 """Once this share of the time limit is used, the remaining folds are left out."""

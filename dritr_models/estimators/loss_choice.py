@@ -24,17 +24,19 @@ _LIGHT, _EXTREME, _WILD = 3.0, 5.0, 40.0
 
 
 @dataclass(frozen=True)
-class Verdict:
+class HuberCase:
+    """Whether to use Huber's loss, and why, in words that follow "because"."""
+
     robust: bool
     reason: str
     notes: tuple[str, ...] = ()
 
 
-def weigh_huber(regression: Regression, loss: Loss, theta: Array) -> Verdict:
+def weigh_huber(regression: Regression, loss: Loss, theta: Array) -> HuberCase:
     """Whether the Huber fit `theta` should replace least squares."""
     trial, residual = regression.trial, regression.problem.residual(theta)
     if not _FEWEST_IN_ARM <= trial.treated.sum() <= len(trial) - _FEWEST_IN_ARM:
-        return Verdict(False, "an arm has too few patients to show the shape of its errors")
+        return HuberCase(False, "an arm has too few patients to show the shape of its errors")
     size, weights = residual / loss.upper, trial.weights
     wild, notes = _lone_wild_row(size), tuple[str, ...]()
     if wild is not None:
@@ -46,30 +48,31 @@ def weigh_huber(regression: Regression, loss: Loss, theta: Array) -> Verdict:
     arms = [(size[rows], weights[rows]) for rows in (trial.treated == 0, trial.treated == 1)]
     gains = [_gain(*arm) for arm in arms]
     if wild is None and max(gains) < _WORTHWHILE:
-        return Verdict(False, "the errors have light tails, so Huber loss is no more precise")
+        return HuberCase(False, "the errors have light tails, so Huber loss is no more precise")
 
     lopsided = _arm_with_own_tail(arms, gains)
     if lopsided is not None:
         reason = (
             f"arm {trial.arms[lopsided]} alone has extreme outcomes, which Huber would discount"
         )
-        return Verdict(False, reason, notes)
+        return HuberCase(False, reason, notes)
     if wild is None and min(gains) < _WORTHWHILE:
-        return Verdict(False, "Huber loss is more precise in one arm only, so may miss the mean")
+        reason = "Huber loss is more precise in one arm only, and so might miss the mean effect"
+        return HuberCase(False, reason)
 
     gain, p = _compare(regression, loss, theta, residual)
     # The heavier the tails that both arms share, the more a false alarm costs.
     if p < max(0.2 / max(min(gains), 1.0) ** 2, 1e-4):
         reason = f"the Huber fit differs from the mean's by more than chance (p = {p:.2g})"
-        return Verdict(False, reason, notes)
+        return HuberCase(False, reason, notes)
     if gain < _WORTHWHILE:
-        return Verdict(False, "Huber loss is no more precise", notes)
+        return HuberCase(False, "Huber loss is no more precise", notes)
     cause = "both arms have heavy tails" if wild is None else "one outcome is wild"
     reason = (
         f"{cause}; Huber loss has {1 / gain:.2g} times the variance of squared loss, and agrees "
         f"with it within sampling error (p = {p:.2g})"
     )
-    return Verdict(True, reason, notes)
+    return HuberCase(True, reason, notes)
 
 
 def _lone_wild_row(size: Array) -> int | None:

@@ -17,6 +17,7 @@ from dritr_models.core.losses import Loss
 from dritr_models.core.progress import parallel_map
 from dritr_models.data.rules import Rule
 from dritr_models.data.trial import Trial
+from dritr_models.inference.resampling import resample_rows
 from dritr_models.inference.sandwich import ON_KINK, Regression, sandwich
 
 _FEW_CLUSTERS = 20
@@ -74,7 +75,10 @@ def estimates_only(rule: Rule, level: float, reason: str) -> CoefficientSummary:
     """The table with no standard errors, where the sandwich would mislead."""
     size = len(rule.coefficients) + 1
     blank = np.full((size, size), np.nan)
-    note = f"The sandwich does not hold: {reason}. Use summary(method='bootstrap')."
+    note = (
+        f"There are no standard errors, because the sandwich does not hold: {reason}. The "
+        "bootstrap can give intervals, in Python only: summary(method='bootstrap')."
+    )
     return replace(_summarise(rule, blank, 1, "sandwich", None, level), notes=(note,))
 
 
@@ -137,11 +141,10 @@ def _draw(refit: Callable[[Trial], Rule], trial: Trial, seed: np.random.SeedSequ
     rng = np.random.default_rng(seed)
     labels = np.arange(len(trial)) if trial.clusters is None else trial.clusters
     units = np.unique(labels, return_inverse=True)[1]
-    count = units.max() + 1
     for _ in range(100):
-        repeats = np.bincount(rng.integers(count, size=count), minlength=count)[units]
-        if np.ptp(trial.treated[repeats > 0]):
-            return coefficients_of(refit(trial.take(np.repeat(np.arange(len(trial)), repeats))))
+        rows = resample_rows(units, [np.unique(units)], rng)
+        if np.ptp(trial.treated[rows]):
+            return coefficients_of(refit(trial.take(rows)))
     raise InputError("No resample holds both arms. The bootstrap needs a larger trial.")
 
 

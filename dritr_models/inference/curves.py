@@ -15,6 +15,8 @@ from dritr_models.inference.held_out import HeldOut, Policy, Response
 from dritr_models.inference.intervals import Interval
 
 QUANTITIES = ("rule", "treat_all", "treat_none", "advantage")
+FEWEST_EFFECTIVE = 30
+"""A worst population that is worth fewer patients gets no interval, as one would cover poorly."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +64,10 @@ def _worst_row(held: HeldOut, quantity: str, c: float, k: float) -> tuple[float,
     scores = plug_in + ratio * (scored.under(policy) - modelled)
     interval = held.interval(scores, policy, ratio * scored.effect)
     sign = 1.0 if quantity == "advantage" else held.trial.direction
-    return *interval.times(sign), effective_size(ratio * held.trial.weights)
+    size = effective_size(ratio * held.trial.weights)
+    if c > 1 and size < FEWEST_EFFECTIVE:
+        return sign * interval.estimate, np.nan, np.nan, np.nan, size
+    return *interval.times(sign), size
 
 
 def _policy(held: HeldOut, quantity: str) -> Policy:

@@ -11,6 +11,7 @@ from dritr_models.core.progress import parallel_map
 from dritr_models.data.folds import independent_units
 from dritr_models.data.trial import Trial
 from dritr_models.inference.procedure import Procedure
+from dritr_models.inference.resampling import resample_rows
 from dritr_models.inference.verdict import arm_names
 
 THIN = 0.05
@@ -89,12 +90,9 @@ def measure_stability(
         order[mostly_treated == mostly_treated[0]],
         order[mostly_treated != mostly_treated[0]],
     ]
-    everyone = np.arange(len(trial))
 
     def refit(draw: np.random.SeedSequence) -> Mask | DritrError:
-        rng = np.random.default_rng(draw)
-        drawn = np.concatenate([rng.choice(stratum, len(stratum)) for stratum in strata])
-        rows = everyone.repeat(np.bincount(drawn, minlength=len(key))[units])
+        rows = resample_rows(units, strata, np.random.default_rng(draw))
         try:
             return procedure.refit(rows) > 0
         except DritrError as error:
@@ -107,7 +105,7 @@ def measure_stability(
     if len(failures) > resamples / 4:
         raise failures[0]
     refitted = np.array([result for result in results if not isinstance(result, DritrError)])
-    agreement = (refitted == (procedure.refit(everyone) > 0)).mean(axis=0)
+    agreement = (refitted == (procedure.refit(np.arange(len(trial))) > 0)).mean(axis=0)
     by_row = pd.Series(agreement, trial.rows, name="agreement")
     return Stability(by_row, len(refitted), len(failures))
 

@@ -13,7 +13,7 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from dritr_models.core.arrays import Array, Index
-from dritr_models.core.checks import check_choice, check_count, check_number
+from dritr_models.core.checks import check_choice, check_count, check_number, seed_from
 from dritr_models.core.errors import DritrError, DritrWarning, InputError
 from dritr_models.core.progress import parallel_map
 from dritr_models.core.worst_case import check_radius
@@ -22,10 +22,10 @@ from dritr_models.data.rules import Rule
 from dritr_models.inference import curves, values
 from dritr_models.inference.diagnostics import Overlap, Stability, measure_stability
 from dritr_models.inference.held_out import HeldOut
-from dritr_models.inference.procedure import Procedure, innermost, take_named_columns
+from dritr_models.inference.procedure import Procedure, final_estimator, innermost
 from dritr_models.inference.reuse import was_fitted_on
-from dritr_models.inference.scoring import cost_of, read_fresh
-from dritr_models.inference.verdict import IN_SAMPLE, Verdict, judge, policy_names
+from dritr_models.inference.scoring import cost_of, read_fresh, read_through
+from dritr_models.inference.verdict import IN_SAMPLE, TIED, Verdict, judge, policy_names
 from dritr_models.nuisance.effects import fit_nuisance
 
 
@@ -43,6 +43,8 @@ class Evaluation:
     notes: tuple[str, ...] = ()
     procedure: Procedure | None = None
     in_sample: bool = False
+    rule: Rule | None = None
+    """The fixed rule that was judged; None for a cross-fitted procedure."""
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -64,6 +66,8 @@ class Evaluation:
     def quantile_verdict(self) -> Verdict | None:
         if self.quantiles is None:
             return None
+        if not self.in_sample and values.is_on_ties(self.held, self.quantiles):
+            return TIED
         return self._judge(self.quantiles, f"the outcome's {self.tau:g}-quantile")
 
     @property
@@ -101,6 +105,7 @@ class Evaluation:
 
         The quantities are the outcome under the "rule", "treat_all" and "treat_none", and the
         rule's "advantage" over the opposite rule, which is the value of Mo, Qi and Liu (2021).
+        A population that is worth under 30 patients gets no interval.
         """
         own_c, own_k = self.radius
         k = own_k if k is None else k
@@ -128,7 +133,7 @@ class Evaluation:
         """Each patient's share of bootstrap refits that agree with the rule from all rows."""
         if self.procedure is None:
             raise InputError("Stability refits the estimator, so it needs cross_evaluate.")
-        count, seed = check_count("resamples", resamples), _seed(random_state)
+        count, seed = check_count("resamples", resamples), seed_from(random_state)
         return measure_stability(self.procedure, count, seed, n_jobs)
 
     def __repr__(self) -> str:
@@ -173,14 +178,12 @@ def evaluate(
 ) -> Evaluation:
     """Judge a `Rule`, or a fitted estimator, on rows that it was not fitted on.
 
-    The row inputs are those of `fit`. `tau` adds a quantile; a quantile rule has its own.
+    The row inputs are those of `fit`; each defaults to the fit's, and "" means none. `tau` adds a
+    quantile; a quantile rule has its own.
     """
-    fitted = getattr(rule, "best_estimator_", rule)
+    whole, fitted = getattr(rule, "best_estimator_", rule), final_estimator(rule)
     rows = {"propensity": propensity, "sample_weight": sample_weight, "clusters": clusters}
     rows |= {"y": y, "treatment": treatment}
-    if isinstance(fitted, Pipeline):
-        X, rows = take_named_columns(X, rows)
-        fitted, X = fitted[-1], fitted[:-1].transform(X) if len(fitted) > 1 else X
     fixed = getattr(fitted, "rule_", fitted)
     if not isinstance(fixed, Rule):
         raise InputError(
@@ -188,12 +191,16 @@ def evaluate(
             "Call fit or load_rule first, or use cross_evaluate."
         )
     level, settings = _check_level(level), _with_tau(fixed.settings, tau)
-    trial, scores = read_fresh(fixed, X, rows)
-    nuisance = fit_nuisance(trial, _seed(random_state))
+    if isinstance(whole, Pipeline) and len(whole) > 1:
+        trial, seen, scores = read_through(whole, X, rows)
+    else:
+        trial, scores = read_fresh(fixed, X, rows)
+        seen = trial
+    nuisance = fit_nuisance(trial, seed_from(random_state))
     held = HeldOut.of(nuisance, scores[None], nuisance.folds, cost_of(fixed), level)
-    in_sample = was_fitted_on(fixed, getattr(fitted, "trial_", None), trial)
+    in_sample = was_fitted_on(fixed, getattr(fitted, "trial_", None), seen)
     notes = (*trial.notes, *nuisance.notes, *[repr(IN_SAMPLE)] * in_sample)
-    return _announce(Evaluation(held, settings, notes, in_sample=in_sample))
+    return _announce(Evaluation(held, settings, notes, in_sample=in_sample, rule=fixed))
 
 
 def cross_evaluate(
@@ -227,7 +234,7 @@ def cross_evaluate(
         parameters["tau"] = None  # only the pinball loss uses it
     level, settings = _check_level(level), _with_tau(parameters, tau)
     procedure = Procedure.read(estimator, X, y, {"treatment": treatment, **fit_arguments})
-    trial, seed = procedure.trial, _seed(random_state)
+    trial, seed = procedure.trial, seed_from(random_state)
     fold_of = assign_folds(trial, check_count("folds", folds, at_least=2), seed)
     nuisance = fit_nuisance(trial, seed)
     scores = _cross_fit(procedure, fold_of, n_jobs)
@@ -271,9 +278,3 @@ def _with_tau(parameters: dict[str, Any], tau: float | None) -> dict[str, Any]:
 
 def _check_level(level: float) -> float:
     return check_number("level", level, above=0, below=1)
-
-
-def _seed(random_state: int | None) -> int:
-    if random_state is not None:
-        check_count("random_state", random_state, at_least=0)
-    return int(np.random.default_rng(random_state).integers(2**31))

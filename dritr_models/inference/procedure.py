@@ -1,6 +1,8 @@
 """A whole fitting procedure, tuning and edits included, that can be rerun on some of its rows."""
 
+import inspect
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -8,14 +10,19 @@ import numpy as np
 import pandas as pd
 import sklearn
 from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from dritr_models.core.arrays import Array, Index
+from dritr_models.core.checks import listing
 from dritr_models.core.errors import DritrWarning, InputError
 from dritr_models.data.encoding import Encoding
 from dritr_models.data.rules import Rule
 from dritr_models.data.tables import get_column
 from dritr_models.data.trial import Trial
+
+_YARDSTICK = ("cost", "budget", "tau", "higher_is_better", "arms")
+"""The parameters that say what a good rule is."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +40,15 @@ class Procedure:
     def read(cls, estimator: Any, X: Any, y: Any, arguments: dict[str, Any]) -> Self:
         """Take the arguments of the estimator's `fit`."""
         core = innermost(estimator)
+        taken = list(inspect.signature(core.fit).parameters)[2:]
+        if unknown := [name for name in arguments if name not in taken]:
+            raise InputError(
+                f"cross_evaluate has no argument {listing(unknown)}. It takes folds, tau, level, "
+                f"external_effect, random_state, n_jobs, and those of fit: {', '.join(taken)}."
+            )
+        _check_one_yardstick(estimator, core)
+        if arguments.get("target") is not None:
+            _check_target_is_transformed(estimator)
         trial = core.read(X, y, **arguments)
         if core is estimator:
             return cls(estimator, trial)
@@ -80,6 +96,44 @@ def innermost(estimator: Any) -> Any:
         "cross_evaluate refits an estimator such as DRITR(), or a Pipeline or GridSearchCV around "
         f"one; got {type(estimator).__name__}. For a fixed rule and fresh data, use evaluate."
     )
+
+
+def final_estimator(fitted: Any) -> Any:
+    """The fitted estimator at the end of any searches and pipelines."""
+    fitted = getattr(fitted, "best_estimator_", fitted)
+    return final_estimator(fitted[-1]) if isinstance(fitted, Pipeline) else fitted
+
+
+def _check_one_yardstick(estimator: Any, core: Any) -> None:
+    own, searched = core.get_params(), set[str]()
+    for name, values in _searched(estimator):
+        searched.add(name.rpartition("__")[2])
+        for rival in values if np.iterable(values) else ():
+            if hasattr(rival, "fit_trial"):  # the search swaps the whole estimator
+                theirs = rival.get_params()
+                searched |= {k for k in _YARDSTICK if repr(theirs.get(k)) != repr(own.get(k))}
+    if changed := [name for name in _YARDSTICK if name in searched]:
+        raise InputError(
+            f"The search varies {listing(changed)}, which says what a good rule is, so its "
+            "candidates have no common measure. Set it on the estimator, one value at a time."
+        )
+
+
+def _searched(estimator: Any) -> Iterator[tuple[str, Any]]:
+    for name, space in estimator.get_params().items():
+        if name.rpartition("__")[2] in ("param_grid", "param_distributions"):
+            for grid in [space] if isinstance(space, dict) else space:
+                yield from grid.items()
+
+
+def _check_target_is_transformed(estimator: Any) -> None:
+    for part in (estimator, *estimator.get_params().values()):
+        transforms = isinstance(part, Pipeline) and len(part) > 1 and hasattr(part[-1], "fit_trial")
+        if transforms and "target" not in (getattr(part, "transform_input", None) or ()):
+            raise InputError(
+                "This Pipeline would transform X but not target=. Build it with "
+                "transform_input=['target'] (scikit-learn 1.6 or later), or transform both first."
+            )
 
 
 def take_named_columns(X: Any, inputs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -1,52 +1,130 @@
 """A fixed rule on fresh rows: reading them, and the one number that model selection compares."""
 
 import traceback
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
+from sklearn.pipeline import Pipeline
 
 from dritr_models.core.arrays import Array
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import DritrError, InputError
+from dritr_models.data.folds import independent_units
 from dritr_models.data.rules import Rule
-from dritr_models.data.tables import as_frame, get_column
+from dritr_models.data.tables import as_frame, get_column, has_column
 from dritr_models.data.trial import Trial, read_trial
+from dritr_models.inference.procedure import final_estimator
 from dritr_models.nuisance.dropout import weight_for_dropout
 from dritr_models.nuisance.effects import fit_nuisance
 
 _COLUMN_ROLES = ("treatment", "propensity", "sample_weight", "clusters")
+_UNLIKELY = 0.001
 
 
 def read_fresh(rule: Rule, X: Any, rows: dict[str, Any]) -> tuple[Trial, Array]:
     """The usable rows as a trial, and the rule's score for each.
 
-    Row inputs that are not given come from the columns of `X` that gave them at the fit. Only the
+    Row inputs that are None are taken as at the fit, and "" means that there is none. Only the
     fit's covariates are adjusted for: any other column may have been measured after treatment.
     """
-    given, notes = dict(rows), tuple[str, ...]()
+    given, frame = _as_at_fit(rule, X, rows), as_frame(X, rule.columns)
+    covariates, notes = X, tuple[str, ...]()
+    if isinstance(X, pd.DataFrame):
+        covariates, notes = _fitted_covariates(rule, frame)
+    trial = _read(rule, covariates, given)
+    scores = rule.decision_function(frame.iloc[trial.rows])
+    return replace(trial, notes=trial.notes + notes), scores
+
+
+def read_through(pipeline: Pipeline, X: Any, rows: dict[str, Any]) -> tuple[Trial, Trial, Array]:
+    """The trial as the pipeline gets it, the trial as its rule sees it, and the rule's scores.
+
+    A pipeline may drop a confounder, so only the first is fit to adjust for.
+    """
+    rule = final_estimator(pipeline).rule_
+    given, raw = _as_at_fit(rule, X, rows), X
+    if isinstance(X, pd.DataFrame):
+        inputs = [name for name in X.columns if _is_one_of(X[name], given.values())]
+        fitted_on = getattr(pipeline, "feature_names_in_", X.columns.drop(inputs))
+        X = X[[get_column(X, x).name if isinstance(x, str) else x for x in fitted_on]]
+        raw = X.drop(columns=inputs, errors="ignore")
+    seen, scores = read_fresh(rule, pipeline[:-1].transform(X), given)
+    return _read(rule, raw, given), seen, scores
+
+
+def _is_one_of(column: pd.Series, inputs: Iterable[Any]) -> bool:
+    def plain(values: Any) -> pd.Series:
+        return pd.Series(np.asarray(values, dtype=object))
+
+    return any(np.ndim(x) == 1 and plain(column).equals(plain(x)) for x in inputs)
+
+
+def _as_at_fit(rule: Rule, X: Any, rows: dict[str, Any]) -> dict[str, Any]:
+    """Look up named columns, and those that gave an input at the fit if none is given now."""
+    given = dict(rows)
     if isinstance(X, pd.DataFrame):
         for role in _COLUMN_ROLES:
             name = rule.sources.get(role)
             if given.get(role) is None and name not in rule.columns and has_column(X, name):
                 given[role] = name
-        given = {role: get_column(X, x) if isinstance(x, str) else x for role, x in given.items()}
+        given |= {role: get_column(X, x) for role, x in given.items() if isinstance(x, str) and x}
     if given.get("treatment") is None:
         raise InputError(
             "Judging a rule needs each patient's arm: pass treatment=. In a search or "
             "cross-validation, first call sklearn.set_config(enable_metadata_routing=True), or "
             "keep the arms in a column of X and fit with treatment='that column'."
         )
-    frame = as_frame(X, rule.columns)
-    covariates = X
-    if isinstance(X, pd.DataFrame):
-        covariates, notes = _fitted_covariates(rule, frame)
-    trial = read_trial(covariates, **given, arms=rule.arms, higher_is_better=rule.higher_is_better)
-    if rule.settings.get("missing_outcome") == "weight":
-        trial = weight_for_dropout(trial)
-    scores = rule.decision_function(frame.iloc[trial.rows])
-    return replace(trial, notes=trial.notes + notes), scores
+    return given
+
+
+def _read(rule: Rule, covariates: Any, given: dict[str, Any]) -> Trial:
+    inputs: dict[str, Any]
+    inputs = {role: None if isinstance(x, str) and not x else x for role, x in given.items()}
+    inputs |= {"arms": rule.arms, "higher_is_better": rule.higher_is_better}
+    trial = read_trial(covariates, **inputs, must_vary=False)  # a small fold may have one outcome
+    absent = [role for role in _COLUMN_ROLES if given.get(role) is None and role in rule.sources]
+    if "propensity" in absent and isinstance(constant := rule.sources["propensity"], float):
+        absent.remove("propensity")
+        trial = _with_allocation(trial, constant)
+    if absent:
+        note = (
+            f"The fit had {listing(absent)}, but these rows are judged without. Give the same for "
+            "them, or '' if there is none."
+        )
+        trial = replace(trial, notes=(*trial.notes, note))
+    return weight_for_dropout(trial) if rule.settings.get("missing_outcome") == "weight" else trial
+
+
+def _with_allocation(trial: Trial, chance: float) -> Trial:
+    """Take over the fit's known propensity, unless these arms were plainly allocated otherwise."""
+    if not _could_be_randomised(trial, chance):
+        note = f"These arms do not match the fit's propensity of {chance:g}, so it was estimated."
+        return replace(trial, notes=(*trial.notes, note))
+    note = (
+        f"The propensity is taken to be {chance:g}, as at the fit. If these patients were "
+        "allocated otherwise, give their propensity, or '' to estimate it."
+    )
+    return replace(
+        trial,
+        propensity=np.full(len(trial), chance),
+        sources=trial.sources | {"propensity": chance},
+        notes=(*trial.notes, note),
+    )
+
+
+def _could_be_randomised(trial: Trial, chance: float) -> bool:
+    """Score tests that the arms' share is `chance`, and that no covariate predicts the arm."""
+    terms = (trial.treated - chance)[:, None] * trial.features
+    totals = pd.DataFrame(terms).groupby(independent_units(trial)[0]).sum().to_numpy()
+    for part in (totals[:, :1], totals):
+        solution, _, rank, _ = np.linalg.lstsq(part, np.ones(len(part)), rcond=None)
+        if chdtrc(rank, (part @ solution).sum()) < _UNLIKELY:
+            return False
+    return True
 
 
 def score_rule(rule: Rule, X: Any, y: Any, **rows: Any) -> float:
@@ -54,9 +132,6 @@ def score_rule(rule: Rule, X: Any, y: Any, **rows: Any) -> float:
 
     The nuisance models depend on the rows alone, so every candidate meets the same yardstick.
     """
-    constant = rule.sources.get("propensity")
-    if rows.get("propensity") is None and isinstance(constant, float):
-        rows["propensity"] = constant
     try:
         trial, scores = read_fresh(rule, X, {"y": y, **rows})
         treats = (scores > 0).astype(float)
@@ -82,13 +157,6 @@ def _fitted_covariates(rule: Rule, frame: pd.DataFrame) -> tuple[pd.DataFrame, t
     absent = [name for name in rule.columns if name not in present]
     note = f"These covariates of the fit are absent, and were not adjusted for: {listing(absent)}."
     return pd.DataFrame(present, frame.index).astype(categories), (note,) * bool(absent)
-
-
-def has_column(frame: pd.DataFrame, name: object) -> bool:
-    try:
-        return isinstance(name, str) and get_column(frame, name) is not None
-    except InputError:
-        return False
 
 
 def _is_in_model_selection() -> bool:

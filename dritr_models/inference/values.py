@@ -29,6 +29,16 @@ def quantile_table(held: HeldOut, rivals: dict[str, Policy], tau: float) -> pd.D
     return _table(held, rivals, lambda policy: _quantile_scores(held, policy, level))
 
 
+def is_on_ties(held: HeldOut, quantiles: pd.DataFrame) -> bool:
+    """Whether a policy's quantile lies on more ties than sampling error moves its rank by."""
+    trial = held.trial
+    net = trial.outcome - trial.direction * held.cost * trial.treated
+    levels, counts = np.unique(net, return_counts=True)
+    estimates = quantiles["estimate"].drop(list(GAINS.values()), errors="ignore").dropna()
+    ties = [counts[np.abs(levels - estimate).argmin()] for estimate in estimates]
+    return bool(max(ties, default=0) > math.sqrt(len(trial)))
+
+
 def _table(
     held: HeldOut, rivals: dict[str, Policy], respond: Callable[[Policy], Response]
 ) -> pd.DataFrame:

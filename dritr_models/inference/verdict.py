@@ -24,7 +24,15 @@ class Verdict:
 IN_SAMPLE = Verdict(
     False,
     "No verdict: the rule was fitted on these rows.",
-    ("Its gains here are too high. Use fresh data, or cross_evaluate.",),
+    (
+        "It has seen some or all of them, so its gains here are too high. Use fresh data, or the "
+        "cross-fitted verdict of `dritr fit` or, in Python, cross_evaluate.",
+    ),
+)
+TIED = Verdict(
+    False,
+    "No verdict on the quantile: many outcomes are tied there.",
+    ("Such a quantile moves in jumps, so its intervals are too narrow. Judge by the mean.",),
 )
 
 

@@ -10,7 +10,7 @@ weight: a correction that the outcomes do not call for vanishes.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 
 import numpy as np
@@ -27,6 +27,8 @@ _RELATIVE_ERROR = 0.25
 """Large predicted effects are taken to be wrong by this share, so their rows count for less."""
 _NOISE_ROWS = 4.0
 """The source's residual variance counts as this many of the target's rows."""
+_WILD, _MOST_WILD = 10.0, 0.03
+"""A wild outcome is this many SDs out. More than this share of them are a tail, not mistakes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,8 @@ class Evidence:
     """The arm, minus its propensity."""
     surprise: Array
     """The benefit, minus what the source predicts under the arm that was given."""
+    wild: Index = field(default_factory=lambda: np.empty(0, np.intp))
+    """The rows whose surprise was wild, and has been pulled in to the range of the others."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +84,18 @@ class Correction:
         return (
             effect + _terms(covariates[:, self.columns] - self.center, effect) @ self.coefficients
         )
+
+
+def find_wild(surprise: Array, effect: Array, source_residual: Array) -> Mask:
+    """The few surprises that neither sample's noise, nor a wrong effect, can account for.
+
+    One of them would pass for a very noisy target, and so cancel the whole correction.
+    """
+    distance = np.abs(surprise - np.median(surprise))
+    scale = max(np.median(distance) / 0.6745, math.sqrt(np.mean(source_residual**2)))
+    limit = np.maximum(_WILD * np.hypot(scale, effect), 2 * np.abs(source_residual).max())
+    wild = (distance > limit) & (scale > 0)
+    return wild & (wild.sum() <= max(1, _MOST_WILD * len(wild)))
 
 
 def fit_correction(evidence: Evidence, prior: Prior, weights: Array) -> Correction:

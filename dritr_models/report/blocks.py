@@ -40,7 +40,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Plot:
-    """A function of `report.plots`, by name, with its arguments. The terminal leaves it out."""
+    """A function of `plots` or `path_plot`, by name, with arguments. The terminal omits it."""
 
     name: str
     arguments: tuple[Any, ...]
@@ -85,5 +85,5 @@ def intervals(table: pd.DataFrame, level: float, heading: str) -> pd.DataFrame:
     errors = table["se"][table["se"] > 0]
     places = decimals(errors.median() if len(errors) else table["estimate"].abs().max() / 10)
     shown = table[["estimate", "low", "high"]].map(lambda value: f"{value:z,.{places}f}")
-    limits = shown["low"] + " to " + shown["high"]
+    limits = (shown["low"] + " to " + shown["high"]).mask(table["low"].isna(), "-")
     return pd.DataFrame({heading: shown["estimate"], f"{100 * level:g}% interval": limits})

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from dritr_models.core.radii import describe_radius
+from dritr_models.inference.curves import FEWEST_EFFECTIVE
 from dritr_models.inference.evaluation import Evaluation
 from dritr_models.inference.values import GAINS
 from dritr_models.inference.verdict import arm_names
@@ -108,6 +109,11 @@ def worst_case(findings: Findings, in_full: bool) -> Iterator[Block]:
     labels = _labels(evaluation)
     curve = evaluation.worst_case(c, k).droplevel("c").rename_axis(None)
     yield Table(intervals(curve, evaluation.held.sampling.level, "worst case").rename(labels))
+    if curve["se"].isna().any():
+        yield Aside(
+            f"A population that is worth under {FEWEST_EFFECTIVE} patients gets no interval, and "
+            "its estimate is rough: the trial is too small for a shift of this size."
+        )
     if not in_full:
         return
     yield Aside(

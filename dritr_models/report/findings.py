@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.pipeline import Pipeline
 
 from dritr_models.core.arrays import Array
 from dritr_models.core.errors import InputError
@@ -14,8 +15,11 @@ from dritr_models.data.trial import Trial
 from dritr_models.inference.curves import radii_around, radius_of
 from dritr_models.inference.diagnostics import Stability
 from dritr_models.inference.evaluation import Evaluation
-from dritr_models.inference.procedure import encoded_scores
+from dritr_models.inference.procedure import encoded_scores, final_estimator
+from dritr_models.inference.scoring import cost_of
 from dritr_models.inference.verdict import Verdict
+
+_PIPED = "The rule's coefficients apply to the columns as its pipeline transforms them."
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +41,15 @@ class Findings:
     @classmethod
     def of(cls, subject: Any, evaluation: Evaluation | None = None, **more: Any) -> Self:
         """For a fitted estimator, or for a `Rule` with its evaluation on fresh rows."""
-        subject = getattr(subject, "best_estimator_", subject)
+        if not isinstance(evaluation, Evaluation | None):
+            raise InputError(
+                "A report needs the whole result of evaluate or cross_evaluate; got "
+                f"{type(evaluation).__name__}."
+            )
+        if not isinstance(more.get("stability"), Stability | None):
+            raise InputError("stability must be the result of an evaluation's stability().")
+        is_piped = isinstance(getattr(subject, "best_estimator_", subject), Pipeline)
+        subject = final_estimator(subject)
         rule, notes = getattr(subject, "rule_", subject), more.pop("notes", ())
         is_fresh = evaluation is not None and not evaluation.held.is_cross_fitted
         if not isinstance(rule, Rule) or (rule is subject and not is_fresh):
@@ -45,6 +57,12 @@ class Findings:
                 "A report needs a fitted estimator, or a Rule with the result of evaluate; got "
                 f"{type(subject).__name__}. Call fit first."
             )
+        if evaluation is not None and (differing := _differences(subject, rule, evaluation)):
+            raise InputError(
+                f"This evaluation is not of this rule: they differ in {', '.join(differing)}. "
+                "Evaluate the rule, or cross-evaluate its estimator on the rows of its fit."
+            )
+        notes = (*notes, *[_PIPED] * is_piped)
         if evaluation is not None and is_fresh:
             trial, scores, estimator = evaluation.held.trial, evaluation.held.rule_scores[0], None
         else:
@@ -126,6 +144,24 @@ class Findings:
             evidence["quantile_verdict"] = _verdict(evaluation.quantile_verdict)
             evidence["quantiles"] = evaluation.quantiles.to_dict("index")
         return evidence
+
+
+def _differences(subject: Any, rule: Rule, evaluation: Evaluation) -> list[str]:
+    """What shows that `evaluation` judged something other than `rule`."""
+    judged = evaluation.held.trial
+    same = {
+        "direction": judged.higher_is_better == rule.higher_is_better,
+        "arms": (evaluation.rule or judged).arms == rule.arms,
+        "cost": evaluation.held.cost == cost_of(rule),
+        "budget": evaluation.settings.get("budget") == rule.settings.get("budget"),
+    }
+    if (fixed := evaluation.rule) is not None:
+        same["coefficients"] = fixed.intercept == rule.intercept and fixed.coef.equals(rule.coef)
+    elif (procedure := evaluation.procedure) is not None:
+        same["rows"] = np.array_equal(np.sort(judged.outcome), np.sort(subject.trial_.outcome))
+        if procedure.table is None:  # a search may choose another method
+            same["method"] = type(procedure.estimator).__name__ == rule.method
+    return [name for name, agrees in same.items() if not agrees]
 
 
 def _verdict(verdict: Verdict) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from dritr_models.data.documents import FilePath, write_text
 from dritr_models.inference.diagnostics import Stability
 from dritr_models.inference.evaluation import Evaluation
 from dritr_models.inference.verdict import arm_names
-from dritr_models.report import evidence_sections, plots, rule_sections
+from dritr_models.report import evidence_sections, path_plot, plots, rule_sections
 from dritr_models.report.blocks import Plot, Section
 from dritr_models.report.findings import Findings
 
@@ -42,7 +42,7 @@ def write_report(
     stability: Stability | None = None,
     title: str | None = None,
 ) -> None:
-    """Write the report on a fitted estimator, or on a `Rule` with the result of `evaluate`."""
+    """Write the report on a fitted estimator, pipeline or search, or on an evaluated `Rule`."""
     write_text(path, render_html(Findings.of(subject, evaluation, stability=stability), title))
 
 
@@ -77,6 +77,7 @@ def _picture(plot: Plot) -> str:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables spell the label out
         figure = Figure((4.3, plot.height), layout="constrained")
-        getattr(plots, plot.name)(*plot.arguments, **plot.options or {}, ax=figure.subplots())
+        draw = getattr(plots, plot.name, None) or getattr(path_plot, plot.name)
+        draw(*plot.arguments, **plot.options or {}, ax=figure.subplots())
         figure.savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -10,7 +10,7 @@ from dritr_models.core.checks import listing
 from dritr_models.core.errors import InputError
 from dritr_models.estimators.judging import Calibration
 from dritr_models.estimators.rule_path import RulePath
-from dritr_models.estimators.shift import read_target
+from dritr_models.inference.shift import read_target
 from dritr_models.report.plots import axes_or_new, plain_text
 
 _MOST_NAMED = 6

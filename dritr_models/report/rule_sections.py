@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from dritr_models.core.arrays import Array
 from dritr_models.core.radii import describe_radius
 from dritr_models.core.solution import Solution
 from dritr_models.data.rules import Rule
@@ -25,6 +26,8 @@ from dritr_models.report.blocks import (
 )
 from dritr_models.report.findings import Findings
 
+_FLAT = 1e-4
+"""Scores whose range is under this share of their size differ by the solver's rounding alone."""
 _MOST_CANDIDATES = 8
 _SMALLEST_GROUP = 5
 """The means of fewer patients would come close to showing their rows."""
@@ -36,11 +39,20 @@ _FORMS = {
 }
 
 
-def state_rule(rule: Rule) -> Iterator[Block]:
-    """What a rule says by itself, without any patients."""
-    (first, second), (c, k) = arm_names(rule.arms), radius_of(rule.settings)
-    yield f"Recommend {second} if the score is above 0, otherwise {first}."
-    yield Formula(textwrap.dedent(repr(rule).partition("\n\n")[2]))
+def state_rule(rule: Rule, scores: Array | None = None) -> Iterator[Block]:
+    """What a rule says. Patients' `scores` show whether it tells any of them apart."""
+    names, (c, k) = arm_names(rule.arms), radius_of(rule.settings)
+    one_arm = None
+    if scores is not None and (scores > 0).all() == (scores > 0).any():
+        one_arm = names[int(scores[0] > 0)]
+    if not any(rule.coefficients):
+        yield f"The rule gives everyone {names[rule.intercept > 0]}."
+    elif one_arm and scores is not None and np.ptp(scores) <= _FLAT * abs(scores[0]):
+        yield f"The rule gives everyone {one_arm}."
+    else:
+        yield from [f"The rule gives every one of these patients {one_arm}."] * bool(one_arm)
+        yield f"Recommend {names[1]} if the score is above 0, otherwise {names[0]}."
+        yield Formula(textwrap.dedent(repr(rule).partition("\n\n")[2]))
     better = f"{'Higher' if rule.higher_is_better else 'Lower'} {rule.sources.get('y', 'outcome')}"
     yield f"It aims for {rule.aim}. {better} is better.{_limits(rule)}"
     if c > 1:
@@ -54,7 +66,7 @@ def state_rule(rule: Rule) -> Iterator[Block]:
 @section("The rule")
 def the_rule(findings: Findings, in_full: bool) -> Iterator[Block]:
     rule = findings.rule
-    yield from state_rule(rule)
+    yield from state_rule(rule, findings.scores)
     if (summary := findings.coefficients) is not None:
         yield summary.description.replace(f" It aims for {rule.aim}.", "")  # said just above
         yield Table(_coefficient_cells(summary.table, summary.level))
@@ -75,6 +87,8 @@ def calibration(findings: Findings, in_full: bool) -> Iterator[Block]:
     cells[["gain", "se"]] = table[["gain", "se"]].map(lambda value: f"{value:z,.{places}f}")
     yield Table(cells.assign(treated=table["treated"].map("{:.0%}".format)))
     yield Aside("The gain is over the standard rule, for each patient of the target.")
+    caption = "How the DR-ITR's slopes change as it guards against a larger shift."
+    yield Plot("plot_path", (findings.estimator.path_, account), caption)
 
 
 @section("Who it treats")
