@@ -136,10 +136,67 @@ def test_a_number_with_two_readings_is_never_guessed(text, comma, point, tmp_pat
 
 
 def test_other_cells_settle_the_decimal_mark(tmp_path):
-    assert read_numbers(read(tmp_path, "x;z\n1.234;0,5\n").x) == [1234]
-    assert read_numbers(read(tmp_path, "x;z\n1,234;0.5\n").x) == [1234]
+    with pytest.warns(DritrWarning, match="'1.234' in column 'x'.*decimal comma"):
+        assert read_numbers(read(tmp_path, "x;z\n1.234;0,5\n").x) == [1234]
+    assert read_numbers(read(tmp_path, "x|z\n1,234|0.5\n").x) == [1234]
     with pytest.raises(InputError, match="--decimal"):
         read_numbers(read(tmp_path, "x;z\n1,5;0.5\n").x)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x;bmi;protocol;n\n9.930;25,4;2.1;7\n",
+        "x;protocol;n\n9.930;2.1;7\n",
+        'x,visits,n\n9.930,"1,2",7\n',
+        "x\tn\n9.930\t7\n",
+        "x\tn\n" + "5\t7\n" * 4001 + "9.930\t7\n" + "5\t7\n" * 4000,
+    ],
+    ids=["both marks", "against the separator", "codes", "no evidence", "one rare cell"],
+)
+def test_a_doubtful_column_is_refused_only_when_used(text, tmp_path):
+    table = read(tmp_path, text)
+    assert set(read_numbers(table.n)) == {7}
+    with pytest.raises(InputError, match=r"'9.930' in line.*--decimal"):
+        read_numbers(table.x)
+    assert read_numbers(read(tmp_path, text, decimal="comma").x).max() == 9930
+    assert read_numbers(read(tmp_path, text, decimal="point").x).max() == 9.93
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.tsv", "out.parquet"])
+def test_what_predict_writes_reads_back(out, dritr):
+    header = ["age", "site", "seen", "pay"]
+    write_patients([header, ["30,5", "north", "1970-01-01", "9.930"]])
+    dritr("predict", RULE, "new.csv", "--out", out)
+    table = read_table(out)
+    assert read_numbers(table.pay) == [9930] and read_numbers(table.age) == [30.5]
+    assert read_numbers(table.score) == pytest.approx(load_rule(RULE).decision_function(table))
+
+
+def test_predict_does_not_settle_a_doubt(dritr):
+    Path("new.txt").write_text("age\tsite\tseen\tpay\n31\tnorth\t1970-01-01\t9.930\n")
+    dritr("predict", RULE, "new.txt", "--out", "out.csv")
+    with pytest.raises(InputError, match="--decimal"):
+        read_numbers(read_table("out.csv").pay)
+
+
+def test_a_sheet_is_not_ignored_in_silence(tmp_path):
+    with pytest.warns(DritrWarning, match="--sheet does not apply"):
+        read(tmp_path, CLEAN, sheet="data")
+
+
+def test_labelled_codes_name_the_arms_and_are_written_back(dritr):
+    trial = TRIAL[["Age", "BMI", "V5_PD_avg"]].assign(arm=1 * (TRIAL.Group == "therapy"))
+    trial.loc[0, "Age"] = 999
+    about = {"variable_value_labels": {"arm": {0: "placebo", 1: "drug"}}}
+    pyreadstat.write_sav(trial, "t.sav", missing_ranges={"Age": [999]}, **about)
+    options = "--outcome V5_PD_avg --treatment arm --covariates Age,BMI --method squared --cost 0.1"
+    for arms in ("", "--arms 0 1", "--arms placebo drug"):
+        result = dritr("fit", "t.sav", *f"{options} {arms} --no-verdict --out r.json".split())
+        assert load_rule("r.json").arms == ("placebo", "drug")
+        assert "1 in 'Age'" in result.stderr
+    dritr("predict", "r.json", "t.sav", "--out", "out.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv")[trial.columns], trial, check_dtype=False)
 
 
 def test_a_date_with_two_readings_is_never_guessed():
@@ -168,6 +225,8 @@ def test_another_encoding_can_be_named(tmp_path):
         ("a,b\n", "no rows"),
         ("a,b\n1,2\n\n \n3,4,5\n6,7\n", r"line 5 has 3 cell\(s\), but the header has 2"),
         ('a,b\n1,2\n3,"x\n4,5\n', "quote in line 3"),
+        ('a,b,c\n1,2,"\n3,4,x\n5,6,"\n7,8,y\n', "quote in line 2 makes one cell of 3 lines"),
+        ('a,b,c\n1,",2\n3,",4\n7,8,y\n', "quote in line 2"),
         ("a\0b,c\n1,2\n", "not a table"),
     ],
 )
@@ -196,10 +255,10 @@ def write_patients(rows):
 def test_predict_keeps_the_users_columns(dritr):
     write_patients(PATIENTS)
     result = dritr("predict", RULE, "new.csv", "--decimal", "comma")
-    rows = list(csv.reader(io.StringIO(result.stdout)))
+    rows = list(csv.reader(io.StringIO(result.stdout), delimiter=";"))
     assert [row[:-2] for row in rows] == PATIENTS
     assert rows[0][-2:] == ["score_2", "recommendation_2"]
-    assert [(round(float(s), 9), arm) for *_, s, arm in rows[1:]] == [
+    assert [(round(float(s.replace(",", ".")), 9), arm) for *_, s, arm in rows[1:]] == [
         (-0.89, "placebo"),
         (1.75, "drug"),
     ]

@@ -21,7 +21,7 @@ _FORMATS = {
               help="Names between commas, a profile, or a folder of profiles.  [all]")  # fmt: skip
 @click.option("--time-limit", default=60.0, show_default=True, metavar="SECONDS",
               help="The limit for each solve.")  # fmt: skip
-@click.option("--check", is_flag=True, help="Exit with 1 if a solver fails or misses a reference.")
+@click.option("--check", is_flag=True, help="Exit with 1 unless every reference is confirmed.")
 @json_option
 def compare(
     instances: tuple[Path, ...],
@@ -35,7 +35,8 @@ def compare(
     from dritr_models.exchange import comparison
 
     chosen = [x for text in solvers for x in ([text] if Path(text).exists() else split_names(text))]
-    table = comparison.compare(instances, chosen or None, time_limit)
+    loaded = comparison.load_instances(instances)
+    table = comparison.compare(loaded, chosen or None, time_limit)
     if as_json:
         echo_json(table.to_dict("records"))
     else:
@@ -45,6 +46,5 @@ def compare(
         explained = table[(table["message"] != "") & (table["status"] != "unsupported")]
         for row in explained.drop_duplicates("message").itertuples():
             click.echo(f"{row.solver} on {row.instance}: {row.message}", err=True)
-    if check and len(missed := comparison.disagreements(table)):
-        pairs = ", ".join(f"{row.solver} on {row.instance}" for row in missed.itertuples())
-        raise click.ClickException(f"These failed, or missed the reference: {pairs}.")
+    if check and (faults := list(comparison.find_faults(loaded, table, chosen, time_limit))):
+        raise click.ClickException("\n  ".join(["The check failed:", *faults]))

@@ -10,7 +10,7 @@ import click
 
 import dritr_models
 from dritr_models.cli.fit import fit_and_judge
-from dritr_models.cli.output import OUTPUT, check_outputs
+from dritr_models.cli.paths import OUTPUT, check_outputs
 from dritr_models.cli.request import Request
 from dritr_models.cli.results import Outputs, output_options, show
 from dritr_models.core.errors import DritrWarning

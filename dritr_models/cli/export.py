@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from dritr_models.cli.output import INPUT, OUTPUT, check_outputs, echo_json, json_option
+from dritr_models.cli.output import echo_json, json_option
+from dritr_models.cli.paths import INPUT, OUTPUT, check_outputs
 from dritr_models.cli.request import fit_options, read_request
 
 
@@ -26,7 +27,7 @@ def export(data: Path, out: Path | None, as_json: bool, **options: Any) -> None:
     from dritr_models.solving.matrix import read_model
 
     files = exports.files_of(out) if out else []
-    check_outputs([*files], [data])
+    check_outputs([*files], [data], options["solver"])
     wanted = {key: x for key in ("form", "iteration") if (x := options.pop(key)) is not None}
     request = read_request(data, options)
     estimator = request.estimator

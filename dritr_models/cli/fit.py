@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import dritr_models
-from dritr_models.cli.output import INPUT, check_outputs, reading
+from dritr_models.cli.paths import INPUT, check_outputs
+from dritr_models.cli.reading import reading
 from dritr_models.cli.request import Request, fit_options, number_or_column, read_request
 from dritr_models.cli.results import Outputs, output_options, show
 from dritr_models.core.errors import DritrError, DritrWarning, InputError
@@ -39,7 +40,7 @@ def fit(data: Path, target: Path | None, **options: Any) -> None:
     """Learn a rule from the trial in DATA, and judge it on held-out patients."""
     outputs = Outputs(**{field.name: options.pop(field.name) for field in fields(Outputs)})
     candidates, propensity = options.pop("candidates"), options.pop("target_propensity")
-    check_outputs([outputs.out, outputs.report], [data, target])
+    check_outputs([outputs.out, outputs.report], [data, target], options["solver"])
     if target is None:
         if candidates or propensity:
             raise InputError("--candidates and --target-propensity need --target FILE.")
@@ -97,6 +98,7 @@ def _calibrated(request: Request, candidates: str) -> Request:
 def _read_target(path: Path, request: Request, propensity: str | None) -> dict[str, Any]:
     """The target's arguments. Its outcome and arms are used if both columns hold values."""
     from dritr_models.data.files import read_table
+    from dritr_models.data.outcomes import as_event
     from dritr_models.data.tables import get_column, has_column
 
     table = read_table(path, reading())
@@ -117,5 +119,6 @@ def _read_target(path: Path, request: Request, propensity: str | None) -> dict[s
         click.echo(f"Calibrating to the covariates of {path}: it lacks one of {both}.", err=True)
         return arguments
     click.echo(f"Calibrating to {path} as a trial, with its {both}.", err=True)
+    y = as_event(y, request.y.attrs.get("event"))
     chance = number_or_column(table, propensity)
     return arguments | {"target_y": y, "target_treatment": treatment, "target_propensity": chance}

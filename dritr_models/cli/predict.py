@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from dritr_models.cli.output import INPUT, OUTPUT, check_outputs, file_options, reading
+from dritr_models.cli.paths import INPUT, OUTPUT, check_outputs
+from dritr_models.cli.reading import file_options, reading
 
 
 @click.command()
@@ -32,9 +33,9 @@ def predict(rule_file: Path, data: Path, out: Path | None) -> None:
     added = zip(_free_names(file.cells.columns), (score, arms.array[1 * treats]), strict=True)
     result = file.cells.assign(**dict(added))
     if out:
-        write_table(result, out)
+        write_table(result, out, file.separator, file.decimal)
     else:
-        write_csv(result, sys.stdout.buffer)
+        write_csv(result, sys.stdout.buffer, file.separator, file.decimal)
     summary = (
         f"{rule.arms[1]} for {treats.sum():,} of {len(treats):,} patients ({treats.mean():.1%})."
     )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import dritr_models
-from dritr_models.cli.output import file_options, reading
+from dritr_models.cli.reading import file_options, reading
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import InputError
 
@@ -40,6 +40,9 @@ _option = click.option
 
 _DATA_OPTIONS = [
     _option("--outcome", required=True, metavar="COLUMN", help="The outcome."),
+    _option(
+        "--event", metavar="LABEL", help="Of an outcome's two labels, the one that counts as 1."
+    ),
     _option("--treatment", required=True, metavar="COLUMN", help="The arm that each patient got."),
     _option("--covariates", metavar="A,B,C", help="Columns measured before treatment. Required."),
     _option("--categorical", metavar="A,B", help="Covariates whose numbers stand for categories."),
@@ -120,6 +123,7 @@ def read_request(data: Path, options: dict[str, Any]) -> Request:
     import pandas as pd
 
     from dritr_models.data.files import read_table
+    from dritr_models.data.outcomes import as_event
     from dritr_models.data.tables import get_column
     from dritr_models.formulations.capacity import RateGap
 
@@ -139,7 +143,7 @@ def read_request(data: Path, options: dict[str, Any]) -> Request:
     for name in categorical:
         column = get_column(X, name, "Categorical covariate")
         X[column.name] = pd.Categorical(column, sorted(column.dropna().unique(), key=_natural))
-    y = get_column(table, options.pop("outcome"), "Outcome")
+    y = as_event(get_column(table, options.pop("outcome"), "Outcome"), options.pop("event"))
     arguments = {
         "treatment": _whole_numbers(get_column(table, options.pop("treatment"), "Treatment")),
         "propensity": number_or_column(table, options.pop("propensity")),

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dritr_models.cli.output import OUTPUT, echo_json, json_option
+from dritr_models.cli.output import echo_json, json_option
+from dritr_models.cli.paths import OUTPUT
 
 if TYPE_CHECKING:
     from dritr_models.report.findings import Findings

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from dritr_models.cli.output import INPUT, OUTPUT, check_outputs, echo_json, json_option
+from dritr_models.cli.output import echo_json, json_option
+from dritr_models.cli.paths import INPUT, OUTPUT, check_outputs
 
 
 @click.command()
@@ -21,7 +22,7 @@ def solve(
     from dritr_models.exchange.instances import Instance
     from dritr_models.report import text
 
-    check_outputs([out], [instance_file, Path(solver) if Path(solver).is_file() else None])
+    check_outputs([out], [instance_file], solver)
     instance = Instance.load(instance_file)
     rule = instance.solve(solver, time_limit)
     solution, reference, match = rule.solution, instance.reference, instance.against_reference(rule)

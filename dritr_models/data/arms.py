@@ -9,7 +9,7 @@ import pandas as pd
 from dritr_models.core.arrays import Array
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import InputError
-from dritr_models.data.cells import label_key, plain_label, read_labels
+from dritr_models.data.cells import code_keys, label_key, match_labels, plain_label, read_labels
 
 Label = bool | int | float | str
 Arms = tuple[Label, Label]
@@ -29,23 +29,22 @@ def read_arms(
 ) -> tuple[Arms, Array, list[str]]:
     """The two labels; 1, 0 or NaN for each row; and notes on the rows in neither arm."""
     labels = read_labels(column)
+    coded = code_keys(column, labels)  # a Stata or SPSS arm goes by its label or by its code
     if arms is None:
-        keys = _infer_order(labels.keys, column.name, order_matters_for)
+        keys, known = _infer_order(coded, column.name, order_matters_for), coded
     else:
         keys = [label_key(arm) for arm in check_arms(arms)]
-    for key in keys:
-        if key not in labels.keys:
-            raise InputError(
-                f"No row of column {column.name!r} is in arm {key!r}; it has "
-                f"{listing(labels.values)}. Both arms are needed: check {_HOW}."
-            )
-    control, treated = map(labels.keys.index, keys)
+        known = coded if set(keys) - set(labels.keys) and set(keys) <= set(coded) else labels.keys
+    control, treated = places = match_labels(keys, known)
+    if -1 in places:
+        raise InputError(
+            f"No row of column {column.name!r} is in arm {keys[places.index(-1)]!r}; it has "
+            f"{listing(labels.values)}. Both arms are needed: check {_HOW}."
+        )
     indicator = np.full(len(labels.keys) + 1, np.nan)
     indicator[[control, treated]] = 0.0, 1.0
     notes = []
-    if others := [
-        value for key, value in zip(labels.keys, labels.values, strict=True) if key not in keys
-    ]:
+    if others := [value for j, value in enumerate(labels.values) if j not in places]:
         count = np.count_nonzero(~np.isin(labels.codes, [control, treated, -1]))
         notes.append(f"Left out {count:,} rows in other arms ({listing(others)}).")
     if missing := np.count_nonzero(labels.codes < 0):

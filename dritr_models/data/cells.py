@@ -2,25 +2,32 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from pandas.api import types
 
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.errors import InputError
+from dritr_models.data.numerals import (
+    TEXT,
+    WITH_UNIT,
+    Doubtful,
+    as_float,
+    cast_plain,
+    is_meant_as_number,
+)
 
 Kind = Literal["number", "date", "category"]
 
-TEXT = pd.StringDtype("pyarrow")
 MISSING_WORDS = frozenset({"", ".", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"})
 _TRUTH = {"true": 1.0, "false": 0.0}
-_ALMOST_A_NUMBER = re.compile(r"[-+−]?[$€£]?\s*\d[\d\s.,']*(%|[$€£])?")
-_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?[^\W\d][\w/]{0,9}")
+_FEW = 10
+"""More different numbers than this are measurements, not codes."""
 _GENOTYPE = re.compile(r"([a-z])/?\1")
 _INVISIBLE = re.compile("[\0\u200b\ufeff]|^'(?=[-+=@])")
 _DATE = re.compile(r"\d{1,4}[-/. ]?([a-z]{3,9}|(?<=[-/.])\d{1,2}(?=[-/.]))[-/. ,]*\d{1,4}([t ].*)?")
@@ -59,12 +66,33 @@ def label_key(value: Any) -> str:
     text = spelled.casefold().replace("−", "-")
     if _GENOTYPE.fullmatch(text):
         return spelled  # AA, Aa and aa differ
-    number = _TRUTH.get(text, _as_float(text))
+    number = _TRUTH.get(text, as_float(text))
     if number is None or text in MISSING_WORDS:
         return text
     if text.lstrip("+-").isdecimal():
         return str(int(text))  # a long ID has more digits than a float
-    return str(int(number)) if number.is_integer() else repr(number)
+    return str(int(number)) if number.is_integer() else text  # sites 1.1 and 1.10 differ
+
+
+def match_labels(keys: Sequence[str], known: Sequence[str]) -> list[int]:
+    """Each key's place in `known`, or -1. 0.50 finds 0.5, unless either side tells them apart."""
+    places = {key: j for j, key in enumerate(known)}
+
+    def same_number(key: str) -> int:
+        number = as_float(key)
+        if number is None or number.is_integer():
+            return -1
+        ours, theirs = ([x for x in side if as_float(x) == number] for side in (keys, known))
+        return places[theirs[0]] if len(ours) == len(theirs) == 1 else -1
+
+    return [places[key] if key in places else same_number(key) for key in keys]
+
+
+def code_keys(column: pd.Series, labels: Labels) -> list[str]:
+    """The keys of `labels`, with each Stata or SPSS value label replaced by its code."""
+    values = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else ()
+    codes = {label_key(x): label_key(x.code) for x in values if isinstance(x, CodedLabel)}
+    return [codes.get(key, key) for key in labels.keys]
 
 
 def read_labels(column: pd.Series) -> Labels:
@@ -83,7 +111,7 @@ def read_labels(column: pd.Series) -> Labels:
 
 
 def infer_kind(column: pd.Series) -> Kind:
-    """Text is a number or a date if most of it looks so: one typo must not make categories."""
+    """Text is a number if most cells or many values look so: typos must not make categories."""
     if types.is_datetime64_any_dtype(column):
         return "date"
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -95,13 +123,10 @@ def infer_kind(column: pd.Series) -> Kind:
     dates = [_DATE.fullmatch(key) is not None for key in labels.keys]
     if 2 * counts[dates].sum() > counts.sum():
         return "date"
-    numbers = [
-        _as_float(key) is not None or _ALMOST_A_NUMBER.fullmatch(key) is not None
-        for key in labels.keys
-    ]
-    with_units = [_WITH_UNIT.fullmatch(key) is not None for key in labels.keys]
-    if sum(with_units) > 10:  # "5 mg" and "10 mg" are categories, but many such are measurements
-        numbers = [plain or unit for plain, unit in zip(numbers, with_units, strict=True)]
+    numbers = list(map(is_meant_as_number, labels.keys))
+    with_units = [WITH_UNIT.fullmatch(key) is not None for key in labels.keys]
+    if max(sum(numbers), sum(with_units)) > _FEW:
+        return "number"
     return "number" if 2 * counts[numbers].sum() >= counts.sum() else "category"
 
 
@@ -117,16 +142,17 @@ def read_numbers(column: pd.Series, remedy: str = "Correct it or leave the cell 
         with suppress(AttributeError, TypeError, ValueError):
             codes = [float(label.code) for label in column.cat.categories]
             return np.array([*codes, np.nan])[column.cat.codes]
+    _refuse_doubtful(column)
     with suppress(TypeError, ValueError):
-        return _cast(column)
+        return cast_plain(column)
     with suppress(TypeError, ValueError):
         text = column.astype(TEXT).str.strip()
-        return _cast(text.mask(text.str.lower().isin(MISSING_WORDS)))
+        return cast_plain(text.mask(text.str.lower().isin(MISSING_WORDS)))
     labels = read_labels(column)
-    numbers = [_as_float(key) for key in labels.keys]
+    numbers = [as_float(key) for key in labels.keys]
     if None in numbers:
         bad = numbers.index(None)
-        if re.fullmatch(r"[-+]?[\d. ]*,[\d,. ]+", labels.keys[bad]):
+        if "," in labels.keys[bad] and is_meant_as_number(labels.keys[bad]):
             remedy = "Write it as 1234.5, or give a file's decimal mark: --decimal point or comma."
         raise InputError(
             f"Column {column.name!r} must hold numbers, but has {labels.values[bad]!r} in "
@@ -135,19 +161,14 @@ def read_numbers(column: pd.Series, remedy: str = "Correct it or leave the cell 
     return np.array([*numbers, np.nan], dtype=float)[labels.codes]
 
 
-def is_plain_numbers(text: pd.Series) -> bool:
-    """Whether every cell is empty or a plain number. It is far quicker than a pattern."""
-    with suppress(ValueError):
-        _cast(text)
-        return True
-    return False
-
-
-def _cast(column: pd.Series) -> Array:
-    """The quick way, for cells that are all plain numbers."""
-    if isinstance(column.dtype, pd.StringDtype):
-        return pa.array(column).cast(pa.float64()).to_numpy(zero_copy_only=False)
-    return column.astype(float).to_numpy()
+def _refuse_doubtful(column: pd.Series) -> None:
+    if column.dtype == object and Doubtful in (kinds := list(map(type, column.to_numpy()))):
+        first = kinds.index(Doubtful)
+        raise InputError(
+            f"Column {column.name!r} has {column.iloc[first]!r} in {row_name(column, first)}, and "
+            "the file does not settle whether that mark is a decimal one or stands between "
+            "thousands. Name the decimal mark, with --decimal point or --decimal comma."
+        )
 
 
 def read_dates(column: pd.Series) -> Array:
@@ -198,13 +219,6 @@ def _parse_dates(texts: pd.Series, name: object) -> pd.Series:
             "certain. Write dates as 2024-01-31."
         )
     return readings[0]
-
-
-def _as_float(text: str) -> float | None:
-    try:
-        return None if "_" in text else float(text)
-    except ValueError:
-        return None
 
 
 def plain_label(value: Any) -> bool | int | float | str:

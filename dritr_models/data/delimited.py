@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
@@ -14,12 +13,12 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from dritr_models.core.errors import InputError
+from dritr_models.data.numerals import DIGITS, TEXT
 
 HEADER_ROWS = 100
 """The header must be among this many rows."""
 _SEPARATORS = "\t;|,"
 _HEAD_CHARACTERS = 2**22
-_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
 
 
 def read_delimited(text: str) -> tuple[pd.DataFrame, str]:
@@ -34,6 +33,8 @@ def read_delimited(text: str) -> tuple[pd.DataFrame, str]:
     above = io.StringIO(head, newline="")
     next(islice(csv.reader(above, delimiter=separator), header, None))
     body = _read_body(text[above.tell() :], separator, len(rows[header]), header + 2)
+    if '"' in text:
+        _check_quotes(body, separator)
     return body.set_axis(rows[header], axis=1), separator
 
 
@@ -44,7 +45,7 @@ def find_header(rows: Sequence[Sequence[Any]]) -> int:
     if not most:
         raise InputError("it is empty.")
     wide = [j for j, row in enumerate(cells) if 2 * len(row) > most]
-    numeric = [j for j in wide if any(map(_NUMBER.fullmatch, cells[j]))]
+    numeric = [j for j in wide if any(map(DIGITS.fullmatch, cells[j]))]
     # A line such as "Year, 2024" may stand above the header, and is narrower than the data.
     usual = Counter(len(cells[j]) for j in wide).most_common(1)[0][0]
     data = next((j for j in numeric if len(cells[j]) >= min(usual, 3)), wide[0])
@@ -63,6 +64,19 @@ def _regularity(rows: list[list[str]]) -> tuple[bool, int]:
     """Whether the separator splits the rows, and how many of them into the same number of cells."""
     widths = Counter(len(row) for row in rows if len(row) > 1).most_common(1)
     return (True, widths[0][1]) if widths else (False, len(rows))
+
+
+def _check_quotes(body: pd.DataFrame, separator: str) -> None:
+    """Refuse a cell of several lines that are rows of the table, caught between stray quotes."""
+    last = body.shape[1] - 1
+    for j, (_, column) in enumerate(body.items()):
+        for line, cell in column[column.str.contains("[\r\n]", na=False)].items():
+            lines = (separator * j + cell + separator * (last - j)).splitlines()
+            if last and 2 * sum(text.count(separator) == last for text in lines) > len(lines):
+                raise InputError(
+                    f"a quote in line {line} makes one cell of {len(lines):,} lines that look like "
+                    "rows. Remove it, and the quote that closes it."
+                )
 
 
 def _read_body(text: str, separator: str, width: int, first_line: int) -> pd.DataFrame:
@@ -100,5 +114,5 @@ def _read_body(text: str, separator: str, width: int, first_line: int) -> pd.Dat
     )
     if len(table) and "\n" in (table.column(width - 1)[-1].as_py() or "") and text.count('"') % 2:
         raise InputError(f"a quote in line {lines[-1]} is never closed. Close or remove it.")
-    frame = table.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
+    frame = table.to_pandas(types_mapper=lambda _: TEXT)
     return frame.set_axis(pd.Index(lines, name="line"))

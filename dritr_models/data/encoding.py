@@ -147,7 +147,10 @@ def _learn_covariate(
     if kind == "category":
         covariate = _learn_category(column, weights)
         return covariate, *covariate.read(column)
-    remedy = "Correct it or leave the cell empty; if these are categories, declare them as such."
+    remedy = (
+        "Correct it or leave the cell empty. If these are categories, name the column in "
+        "--categorical, or give it the pandas dtype 'category'."
+    )
     values = read_dates(column) if kind == "date" else read_numbers(column, remedy)
     with np.errstate(invalid="ignore", over="ignore"):
         mean = _mean(values, weights)

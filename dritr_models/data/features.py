@@ -14,6 +14,7 @@ from dritr_models.data.cells import (
     Kind,
     check_finite,
     label_key,
+    match_labels,
     read_dates,
     read_labels,
     read_numbers,
@@ -45,15 +46,16 @@ class Covariate:
         return np.where(missing, self.fill, values), int(missing.sum())
 
     def _read_codes(self, column: pd.Series) -> tuple[Index, int]:
-        labels, known = read_labels(column), {label_key(x): j for j, x in enumerate(self.levels)}
-        for code, key in enumerate(labels.keys):
-            if key not in known:
+        labels, known = read_labels(column), list(map(label_key, self.levels))
+        places = match_labels(labels.keys, known)
+        for code, place in enumerate(places):
+            if place < 0:
                 raise InputError(
                     f"Column {self.name!r} has {labels.values[code]!r} in "
                     f"{row_name(column, int(np.argmax(labels.codes == code)))}, which the fitting "
                     f"rows did not have ({listing(self.levels)}). Recode it or leave it empty."
                 )
-        recode = np.array([known[key] for key in (*labels.keys, label_key(self.fill))])
+        recode = np.array([*places, known.index(label_key(self.fill))])
         return recode[labels.codes], int((labels.codes < 0).sum())
 
 

@@ -2,8 +2,9 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from dritr_models.data.cells import CodedLabel
 from dritr_models.data.decimals import with_plain_numbers
 from dritr_models.data.delimited import HEADER_ROWS, find_header, read_delimited
 from dritr_models.data.documents import FilePath
+from dritr_models.data.numerals import Mark
 from dritr_models.data.tables import find_name
 
 SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -30,7 +32,7 @@ STATISTICAL = {
 class Reading:
     """What a file may leave open. None lets the file speak for itself."""
 
-    decimal: Literal["point", "comma"] | None = None
+    decimal: Mark | None = None
     sheet: str | None = None
     encoding: str | None = None
 
@@ -42,7 +44,10 @@ class DataFile:
     cells: pd.DataFrame
     """As they were written."""
     table: pd.DataFrame
-    """With names trimmed, and numbers spelled plainly."""
+    """With names trimmed, numbers spelled plainly, and value labels in place of codes."""
+    decimal: Mark
+    separator: str
+    """With `decimal`, how to write `cells` as CSV so that they keep their meaning."""
 
 
 def read_table(path: FilePath, reading: Reading | None = None) -> pd.DataFrame:
@@ -54,27 +59,39 @@ def read_file(path: FilePath, reading: Reading | None = None) -> DataFile:
     """Read the file in the format that its extension names; any other extension means text."""
     reading = reading or Reading()
     try:
-        cells, separator = _read_cells(Path(path), reading)
-        cells = _without_blanks(cells)
-        table = with_plain_numbers(cells, reading.decimal, separator)
+        cells, values, separator = _read_cells(Path(path), reading)
+        kept = _without_blanks(cells)
+        values = kept if values is cells else values.loc[kept.index]
+        plain = with_plain_numbers(values, reading.decimal, separator)
     except (InputError, ImportError) as error:
         raise InputError(f"Cannot read {path}: {error}") from error
     except Exception as error:  # each library has errors of its own for a damaged file
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read {path}: {reason}. Check it, or save it again.") from error
-    return DataFile(cells, table.rename(columns=str.strip))
+    # In a comma-separated file 1.234 is taken at face value, so other text must not become one.
+    is_foreign = separator not in ("", ",")
+    decimal: Mark = "comma" if is_foreign and plain.mark == "comma" else "point"
+    semicolons = is_foreign and (decimal == "comma" or plain.has_doubts)
+    return DataFile(
+        kept, plain.table.rename(columns=str.strip), decimal, ";" if semicolons else ","
+    )
 
 
-def _read_cells(path: Path, reading: Reading) -> tuple[pd.DataFrame, str]:
-    suffix = path.suffix.lower()
-    if suffix in SPREADSHEETS:
-        return _read_spreadsheet(path, reading.sheet), ""
-    if suffix in PARQUET:
-        frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
-        return _numbered(frame.reset_index(drop=not any(frame.index.names))), ""
+def _read_cells(path: Path, reading: Reading) -> tuple[pd.DataFrame, pd.DataFrame, str]:
+    """The cells as written, the values that they stand for, and a text file's separator."""
+    suffix, separator = path.suffix.lower(), ""
+    if reading.sheet is not None and suffix not in SPREADSHEETS:
+        _note(f"--sheet does not apply to {path}, which is no workbook.")
     if suffix in STATISTICAL:
-        return _numbered(_read_statistical(path, STATISTICAL[suffix], reading.encoding)), ""
-    return read_delimited(_decode(path, reading.encoding))
+        return *_read_statistical(path, STATISTICAL[suffix], reading.encoding), separator
+    if suffix in SPREADSHEETS:
+        cells = _read_spreadsheet(path, reading.sheet)
+    elif suffix in PARQUET:
+        frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
+        cells = _numbered(frame.reset_index(drop=not any(frame.index.names)))
+    else:
+        cells, separator = read_delimited(_decode(path, reading.encoding))
+    return cells, cells, separator
 
 
 def _decode(path: Path, encoding: str | None) -> str:
@@ -103,13 +120,18 @@ def _read_spreadsheet(path: Path, name: str | None) -> pd.DataFrame:
     return body.set_axis(list(map(str, sheet.iloc[header])), axis=1)
 
 
-def _read_statistical(path: Path, reader: str, encoding: str | None) -> pd.DataFrame:
+def _read_statistical(
+    path: Path, reader: str, encoding: str | None
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The codes; and the values, with labels applied and SPSS's user-missing codes left empty."""
     import pyreadstat
 
-    frame, about = getattr(pyreadstat, reader)(str(path), encoding=encoding)
+    read = partial(getattr(pyreadstat, reader), str(path), encoding=encoding)
+    codes, about = read(user_missing=True) if reader == "read_sav" else read()
+    values = read()[0] if about.missing_ranges else codes.copy()
     for name, labels in about.variable_value_labels.items():
-        frame[name] = _labelled(frame[name], labels)
-    return frame.convert_dtypes()
+        values[name] = _labelled(values[name], labels)
+    return _numbered(codes.convert_dtypes()), _numbered(values.convert_dtypes())
 
 
 def _labelled(codes: pd.Series, labels: dict[Any, str]) -> pd.Series:

@@ -41,7 +41,8 @@ class Rule:
     columns: tuple[str, ...]
     """Every column of the fitting table, in order, to read arrays by position."""
     sources: dict[str, str | float] = field(default_factory=dict)
-    """The names of the outcome ("y"), "treatment", "propensity", "sample_weight", "clusters"."""
+    """The names of the outcome ("y"), "treatment", "propensity", "sample_weight", "clusters";
+    the outcome's "event" label; and digests of the fitting rows, "sample" and "target_sample"."""
     settings: dict[str, Setting] = field(default_factory=dict)
     """The method's parameters as they were used, after any tuning."""
     edits: tuple[str, ...] = ()

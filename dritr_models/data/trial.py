@@ -16,6 +16,7 @@ from dritr_models.core.problems import RuleSpace
 from dritr_models.data.arms import Arms, check_arms, read_arms
 from dritr_models.data.cells import check_finite, read_labels, read_numbers, row_name
 from dritr_models.data.encoding import Encoding, learn_encoding
+from dritr_models.data.outcomes import check_varies, read_outcome
 from dritr_models.data.overlap import check_given_propensity
 from dritr_models.data.tables import align, as_frame, get_column
 from dritr_models.data.whole_table import WholeTable
@@ -128,11 +129,13 @@ def read_trial(
     order_matters_for: str | None = None,
     encoding: Encoding | None = None,
     groups: Mapping[str, bool] | None = None,
+    must_vary: bool = True,
 ) -> Trial:
     """Validate the user's inputs. Each is one value per row, or the name of a column of `X`.
 
     The encoding is learned from the usable rows, unless one is given. `groups` names columns of
-    `X` whose groups are to be compared, each with whether it is a covariate too.
+    `X` whose groups are to be compared, each with whether it is a covariate too. A constant
+    outcome is refused, unless the rows only judge a rule and `must_vary` is False.
     """
     if not isinstance(higher_is_better, bool | np.bool_):
         raise InputError(f"higher_is_better must be True or False; got {higher_is_better!r}.")
@@ -154,7 +157,7 @@ def read_trial(
     if treatment is not None:
         pair, treated, notes = read_arms(columns["treatment"], arms, order_matters_for)
     usable = ~np.isnan(treated) if treatment is not None else np.ones(len(frame), dtype=bool)
-    outcome = blank if y is None else _read_outcome(columns["y"], usable)
+    outcome = blank if y is None else read_outcome(columns["y"], usable)
     lost = np.zeros(len(frame), dtype=bool)
     if y is not None and (lost := usable & np.isnan(outcome)).any():
         notes.append(_note_lost(lost, treated, pair, columns["y"].name))
@@ -174,6 +177,8 @@ def read_trial(
             f"{np.sum(treated == 0)} and {pair[1]!r} has {np.sum(treated == 1)}. {' '.join(notes)}"
         )
 
+    if must_vary and effect is None and encoding is None:
+        check_varies(outcome, columns["y"].name)
     weights = None if sample_weight is None else _read_weights(columns["sample_weight"])
     if encoding is None:
         encoding, features, more = learn_encoding(frame, weights, terms)
@@ -183,6 +188,8 @@ def read_trial(
     if "propensity" in columns:
         known = _read_complete(columns["propensity"])
     sources: dict[str, str | float] = {role: str(column.name) for role, column in columns.items()}
+    if y is not None and "event" in columns["y"].attrs:
+        sources["event"] = columns["y"].attrs["event"]
     trial = Trial(
         encoding=encoding,
         features=features,
@@ -266,17 +273,6 @@ def _whole_table(
     codes = {name: values[counted] for name, values in groups.items()}
     rows = frame if len(counted) == len(frame) else frame.iloc[counted]
     return WholeTable(rows, treated[counted], lost[counted], weights[counted], codes)
-
-
-def _read_outcome(column: pd.Series, usable: Any) -> Array:
-    remedy = "Correct it or leave the cell empty; code a yes/no outcome as 1/0."
-    if usable.all():
-        outcome = read_numbers(column, remedy)
-    else:
-        outcome = np.full(len(column), np.nan)
-        outcome[usable] = read_numbers(column[usable], remedy)
-    check_finite(outcome, column)
-    return outcome
 
 
 def _note_lost(lost: Any, treated: Array, arms: Arms, name: object) -> str:

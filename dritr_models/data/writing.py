@@ -12,16 +12,18 @@ from pandas.api import types
 from pyarrow import csv as arrow_csv
 
 from dritr_models.core.errors import DritrWarning, InputError
-from dritr_models.data.cells import TEXT, is_plain_numbers
 from dritr_models.data.documents import FilePath, replacing
 from dritr_models.data.files import PARQUET, SPREADSHEETS, STATISTICAL
+from dritr_models.data.numerals import MARKS, TEXT, Mark, is_plain_numbers
 from dritr_models.data.tables import check_unique_names
 
 _FORMULA = r"\s*[-+=@]"
 _HARMLESS = r"\s*(?:[-+][\d.,'\s]*(?:[eE][-+]?\d+)?%?|[-+=]+|-[iI]nf)\s*"
 
 
-def write_table(frame: pd.DataFrame, path: FilePath) -> None:
+def write_table(
+    frame: pd.DataFrame, path: FilePath, separator: str = ",", decimal: Mark = "point"
+) -> None:
     """Write Parquet or TSV if the extension says so, and otherwise CSV: whole, or not at all."""
     suffix = Path(path).suffix.lower()
     if suffix in (*SPREADSHEETS, *STATISTICAL):
@@ -32,17 +34,21 @@ def write_table(frame: pd.DataFrame, path: FilePath) -> None:
             mixed = [name for name in frame if "mixed" in types.infer_dtype(frame[name])]
             frame.astype(dict.fromkeys(mixed, TEXT)).to_parquet(file, index=False)
         else:
-            write_csv(frame, file, "\t" if suffix in (".tsv", ".tab") else ",")
+            write_csv(frame, file, "\t" if suffix in (".tsv", ".tab") else separator, decimal)
 
 
-def write_csv(frame: pd.DataFrame, file: BinaryIO, separator: str = ",") -> None:
+def write_csv(
+    frame: pd.DataFrame, file: BinaryIO, separator: str = ",", decimal: Mark = "point"
+) -> None:
     """Write UTF-8. Text that a spreadsheet would run as a formula gets an apostrophe first."""
     header = io.StringIO()
     names = _as_text(pd.Series(frame.columns))
     csv.writer(header, delimiter=separator, lineterminator="\r\n").writerow(names)
     columns, needs_quotes = [], False
     for _, column in frame.items():
-        if column.dtype.kind in "iuf" or (column.dtype == TEXT and is_plain_numbers(column)):
+        if column.dtype.kind == "f" and decimal != "point":
+            columns.append(column.astype(TEXT).str.replace(".", MARKS[decimal], regex=False))
+        elif column.dtype.kind in "iuf" or (column.dtype == TEXT and is_plain_numbers(column)):
             columns.append(column)
         else:
             columns.append(text := _as_text(column))

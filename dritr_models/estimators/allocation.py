@@ -134,7 +134,7 @@ class Allocator:
             if (tilts <= 1 and kept == _PASSES[0]) or self.engine.clock.has_used():
                 return
             theta = start + kept * (theta - start)
-            capped = self._within_budget(self._nearest(theta))
+            capped = self._within_budget(self.nearest(theta))
 
     def _widest_gap(self, rule: Array) -> tuple[Grouping, int, int] | None:
         """The first grouping past its limit, with the groups treated most and least."""
@@ -153,7 +153,7 @@ class Allocator:
         limit, overshoots = grouping.gap.limit + _ROUNDING, False
         for _ in range(_HALVINGS):
             step = (too_little + enough) / 2 if found else 4 * too_little or 0.25
-            rule = self._within_budget(self._nearest(theta - step * tilt))
+            rule = self._within_budget(self.nearest(theta - step * tilt))
             rates = grouping.rates(self.treats(rule, grouping.patients))
             if rates[high] - rates[low] <= limit:
                 enough, found = step, (theta - step * tilt, rule)
@@ -172,7 +172,7 @@ class Allocator:
             cuts = np.quantile(patients.features @ theta, np.linspace(0, 1, 41))
             cuts += (1e-6 * (np.ptp(cuts) or 1.0)) * np.append(-1, np.ones(40))
             yield from (rule - cut * self.space.unit * ones for cut in cuts)
-        yield from (self._nearest(sign * ones) for sign in (-1, 1))
+        yield from (self.nearest(sign * ones) for sign in (-1, 1))
 
     def _within_budget(self, rule: Array) -> Array:
         if self.budget is None or self.is_within_budget(rule):
@@ -192,7 +192,7 @@ class Allocator:
         assert self.budget is not None
         held = np.empty((0, len(target)))
         for _ in range(_ROUNDS):
-            rule = self._nearest(target, held)
+            rule = self.nearest(target, held)
             if self.is_within_budget(rule):
                 return rule
             theta, tie = self.scaled(rule), self._tie(rule)
@@ -210,7 +210,8 @@ class Allocator:
             held = np.vstack([held, patients.features[distinct[:_ROWS_PER_ROUND]]])
         return self.give_up()
 
-    def _nearest(self, theta: Array, held: Array | None = None) -> Array:
+    def nearest(self, theta: Array, held: Array | None = None) -> Array:
+        """The rule closest to the scaled `theta` that meets the edits, with `held` untreated."""
         if not self.rules.edits:
             return np.append(*self.space.to_original(theta))
         model = self.rules.nearest(theta, np.empty((0, len(theta))) if held is None else held)

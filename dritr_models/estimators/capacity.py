@@ -10,6 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from dritr_models.core.arrays import Array, Index, sample_rows, weighted_quantile
+from dritr_models.core.design import Design
 from dritr_models.core.errors import DritrWarning, InfeasibleError, TimeLimitError
 from dritr_models.core.problems import RobustProblem, RuleSpace
 from dritr_models.core.risk import decision_risk
@@ -25,6 +26,11 @@ from dritr_models.solving.engine import Engine
 
 _PRICES, _CLOSE_ENOUGH = 5, 0.01
 _MOVED = "The rule was then moved to meet the limits on who is treated."
+_RIDGE = 1.0
+_WEAK = (
+    "The data show no difference between patients in the effect of treatment, so the ranking that "
+    "decides who is treated within the budget is weak."
+)
 _HELD = (
     "A budget or a rate gap counts recommendations, which only the exact model can do. In this "
     "model, the block `capacity` holds patients to the fitted rule's side of the threshold. Every "
@@ -97,7 +103,9 @@ class Limited:
 
     def solve(self, engine: Engine) -> Learned:
         allocator = self._allocator(engine)
-        if getattr(self.task, "algorithm", None) == "exact":
+        if ranked := self._rank_by_scores(engine, allocator):
+            learned = ranked
+        elif getattr(self.task, "algorithm", None) == "exact":
             learned = self._solve_exact(self.task, engine, allocator)
         else:
             learned = self._solve_by_price(engine, allocator)
@@ -124,9 +132,25 @@ class Limited:
             best = replace(
                 best, attributes=best.attributes | {"effect_": free.attributes["effect_"]}
             )
+        return self._under_row_edits(best, engine, allocator)
+
+    def _rank_by_scores(self, engine: Engine, allocator: Allocator) -> Learned | None:
+        """If the budget binds and the effect model ranks no one, a ridge regression must."""
+        task = self.task
+        if self.budget is None or not isinstance(task, RobustTask) or task.scores is None:
+            return None
+        if not _ranks_no_one(task.settings):
+            return None
+        free = task.solve(engine)
+        if allocator.is_within_budget(_rule(free)):
+            return None
+        rule = allocator.settle(allocator.nearest(_ridge_ranking(self._fitting, task.scores)))
+        return self._under_row_edits(_moved(free, rule, allocator), engine, allocator)
+
+    def _under_row_edits(self, best: Learned, engine: Engine, allocator: Allocator) -> Learned:
+        """Only the method's own model can say whether an edit on its rows still holds."""
         if engine.reach < Reach.ROWS:
             return best
-        # Only the method's own model can say whether an edit on its rows still holds.
         held = self.task.solve(self._with_edit(engine, self._holding(_rule(best), allocator)))
         return held if allocator.allows(_rule(held)) else allocator.give_up()
 
@@ -187,6 +211,8 @@ class Limited:
 
     def _notes(self, learned: Learned, allocator: Allocator) -> tuple[str, ...]:
         share = allocator.share(_rule(learned))
+        if self.budget is not None and 0 < share < 1 and _ranks_no_one(learned.settings):
+            return (_WEAK,)
         if share not in (0, 1) or self.budget == 0 or _MOVED not in learned.solution.message:
             return ()
         return (
@@ -244,6 +270,20 @@ class Limited:
 
     def _with_edit(self, engine: Engine, edit: Edit) -> Engine:
         return engine.with_edits((*engine.edits, edit), self.space, self.extra_names)
+
+
+def _ranks_no_one(settings: dict[str, Setting]) -> bool:
+    return settings.get("effect_model") == "constant"
+
+
+def _ridge_ranking(patients: Patients, scores: Array) -> Array:
+    """A scaled rule that treats everyone, in the order of a ridge regression of `scores`."""
+    design, shares = Design.dense(patients.features), patients.weights / patients.weights.sum()
+    penalty = np.diag(np.append(0.0, np.full(patients.features.shape[1] - 1, _RIDGE)))
+    theta = np.linalg.solve(design.gram(shares) + penalty, design.weighted_sum(shares * scores))
+    theta /= np.linalg.norm(theta[1:]) or 1.0
+    theta[0] += 1.0 - (patients.features @ theta).min()
+    return np.asarray(theta, dtype=float)
 
 
 def _rule(learned: Learned) -> Array:
