@@ -49,3 +49,11 @@ def test_a_budget_with_no_sign_of_a_difference_ranks_by_ridge_in_any_column_orde
     ranking = ridge.fit(table, fit_nuisance(first.trial_, seed_from(0)).effect_score).predict(table)
     assert np.corrcoef(ranking, first.decision_function(X))[0, 1] == pytest.approx(1)
     assert not fit("dr", X, y, arm, budget=1.0).notes_
+
+
+def test_slopes_of_rounding_size_do_not_decide_who_is_treated():
+    X, y, arm = draw(200, 3)
+    estimator = fit("dr", X, y + 3 * arm, arm, alpha=1e8, budget=0.3)
+    score = estimator.decision_function(X)
+    assert score.std() > 0.1 and np.corrcoef(score, true_effect(X))[0, 1] > 0.9
+    assert (score > 0).sum() == 60

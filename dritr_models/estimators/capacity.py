@@ -26,7 +26,7 @@ from dritr_models.solving.engine import Engine
 
 _PRICES, _CLOSE_ENOUGH = 5, 0.01
 _MOVED = "The rule was then moved to meet the limits on who is treated."
-_RIDGE = 1.0
+_RIDGE, _ROUNDING_SLOPE = 1.0, 1e-5
 _WEAK = (
     "The data show no difference between patients in the effect of treatment, so the ranking that "
     "decides who is treated within the budget is weak."
@@ -128,6 +128,10 @@ class Limited:
         if self._priceable and not allocator.is_within_budget(_rule(free)):
             fits += self._raise_price(self._priceable, engine, allocator)
         best = self._best(fits, allocator)
+        if self._priceable and len(fits) > 1 and _is_flat(allocator.scaled(_rule(best))):
+            # Slopes this small are the solver's rounding, which must not say who is treated.
+            ranked = self._ranked(best, self._priceable.effect, allocator)
+            best = ranked if allocator.share(_rule(ranked)) > 0 else best  # ties may leave no one
         if "effect_" in free.attributes:
             best = replace(
                 best, attributes=best.attributes | {"effect_": free.attributes["effect_"]}
@@ -144,8 +148,11 @@ class Limited:
         free = task.solve(engine)
         if allocator.is_within_budget(_rule(free)):
             return None
-        rule = allocator.settle(allocator.nearest(_ridge_ranking(self._fitting, task.scores)))
-        return self._under_row_edits(_moved(free, rule, allocator), engine, allocator)
+        return self._under_row_edits(self._ranked(free, task.scores, allocator), engine, allocator)
+
+    def _ranked(self, fit: Learned, scores: Array, allocator: Allocator) -> Learned:
+        rule = allocator.settle(allocator.nearest(_ridge_ranking(self._fitting, scores)))
+        return _moved(fit, rule, allocator)
 
     def _under_row_edits(self, best: Learned, engine: Engine, allocator: Allocator) -> Learned:
         """Only the method's own model can say whether an edit on its rows still holds."""
@@ -274,6 +281,10 @@ class Limited:
 
 def _ranks_no_one(settings: dict[str, Setting]) -> bool:
     return settings.get("effect_model") == "constant"
+
+
+def _is_flat(theta: Array) -> bool:
+    return bool(np.abs(theta[1:]).max(initial=0) < _ROUNDING_SLOPE)
 
 
 def _ridge_ranking(patients: Patients, scores: Array) -> Array:
