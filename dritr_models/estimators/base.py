@@ -22,6 +22,7 @@ from dritr_models.data.rules import Rule, Setting
 from dritr_models.data.trial import Trial, read_trial
 from dritr_models.formulations.capacity import RateGap
 from dritr_models.formulations.editing import Edit, as_edits, edit_name
+from dritr_models.inference.reuse import sample_digests
 from dritr_models.nuisance.dropout import weight_for_dropout
 from dritr_models.solving.engine import Engine, Point
 
@@ -238,7 +239,7 @@ class RuleEstimator(BaseEstimator):
             features=features,
             covariates=tuple(c for c in trial.encoding.covariates if c.name in used),
             columns=trial.encoding.columns,
-            sources=trial.sources,
+            sources=trial.sources | sample_digests(trial),
             settings={
                 name: "inf" if value == np.inf else value  # JSON has no infinity
                 for name, value in (settings | shared).items()

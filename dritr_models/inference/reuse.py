@@ -12,6 +12,8 @@ from dritr_models.data.trial import Trial
 
 _DIGEST_ROLES = ("sample", "target_sample")
 _DIGEST_COVARIATES = 8
+_DIGEST_ROWS = 10_000
+"""Hashing more would cost as much as the fit. A larger sample is known by its means."""
 _MOSTLY = 0.9
 
 
@@ -19,7 +21,7 @@ def sample_digests(trial: Trial) -> dict[str, str]:
     """For `Rule.sources`: each sample that gave outcomes, as its size and one sum of row hashes."""
     digests = {}
     for role, sample in zip(_DIGEST_ROLES, _with_target(trial), strict=False):
-        if not np.isnan(sample.outcome).any():
+        if len(sample) <= _DIGEST_ROWS and not np.isnan(sample.outcome).any():
             hashes = _fingerprints(sample, [])
             if not _are_distinct(hashes):
                 hashes = _fingerprints(sample, _first_names(sample))
