@@ -9,7 +9,6 @@ import argparse
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -88,7 +87,6 @@ def draw(scenario: Scenario, rng: np.random.Generator) -> dict[str, Any]:
     return {"X": x, "y": scenario.mean(x, arm) + noise, "treatment": arm, **extra}
 
 
-@cache
 def population(width: int) -> Array:
     return stats.norm.ppf(stats.qmc.Sobol(width, seed=0).random(2**14))
 
@@ -155,7 +153,9 @@ def replicate(job: tuple[str, int]) -> dict[str, float]:
         "advantage": [scenario.effect(x) * (2 * arm - 1) for arm in decisions],
     }
     for key, versions in worst.items():
-        found[f"worst {key}"] = covers(curve, (key, RADIUS), np.mean([*map(true_worst, versions)]))
+        if not np.isnan(curve.loc[(key, RADIUS), "low"]):  # withheld where it rests on few rows
+            target = np.mean([*map(true_worst, versions)])
+            found[f"worst {key}"] = covers(curve, (key, RADIUS), target)
     return found | {"gain claimed": (result.quantile_verdict or result.verdict).gain_shown}
 
 
@@ -172,7 +172,9 @@ def main() -> None:
     options = parser.parse_args()
     for name in options.only:
         jobs = [(name, seed) for seed in range(options.replications)]
-        shares = pd.DataFrame(parallel_map(replicate, jobs, name, options.jobs)).mean()
+        found = pd.DataFrame(parallel_map(replicate, jobs, name, options.jobs), dtype=float)
+        shares = found.mean()
+        shares["worst cases withheld"] = found.filter(like="worst").isna().mean(axis=None)
         print(f"{name}: " + ", ".join(f"{key} {x:.1%}" for key, x in shares.items()), flush=True)
 
 

@@ -360,7 +360,7 @@ def test_saved_rules_score_alike_in_a_new_process(tmp_path):
 
 @every_method
 def test_odd_column_names(method, tmp_path):
-    table = X.set_axis(["=1+1", "âge [years]", "<script>alert(1)</script>"], axis=1)
+    table = X.set_axis(["âge [years]", "<script>alert(1)</script>", "=1+1"], axis=1)
     rule = fit(method, table, Y, ARM).rule_
     rule.save(tmp_path / "rule.json")
     assert_same_decisions(method, load_rule(tmp_path / "rule.json"), table)

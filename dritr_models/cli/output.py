@@ -6,8 +6,6 @@ from typing import Any
 
 import click
 
-from dritr_models.cli.paths import INPUT  # noqa: F401
-
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from dritr_models.cli.output import INPUT, echo_json, json_option
+from dritr_models.cli.output import echo_json, json_option
+from dritr_models.cli.paths import INPUT
 from dritr_models.studies import STUDIES
 
 

@@ -1,4 +1,4 @@
-"""Splitting a trial into folds, whatever its order of rows and columns, units or arm labels."""
+"""Splitting a trial into folds, whatever its row order, units, column names or arm labels."""
 
 import numpy as np
 
@@ -8,7 +8,8 @@ from dritr_models.data.trial import Trial
 
 def independent_units(trial: Trial) -> tuple[Index, Array]:
     """A code for each row that its cluster and its copies share, and a key that sorts the codes."""
-    place = trial.plain_features @ _projection(trial.encoding.names[: trial.encoding.plain_count])
+    irrational = 1 + np.sqrt(np.arange(2.0, trial.encoding.plain_count + 2)) % 1
+    place = trial.plain_features @ irrational
     key = place + _standardised(
         trial.benefit if trial.effect is None else trial.direction * trial.effect
     )
@@ -43,12 +44,6 @@ def assign_folds(trial: Trial, count: int, seed: int) -> Index:
     fold_of_unit = np.empty(len(order), dtype=np.intp)
     fold_of_unit[order[np.argsort(stratum, kind="stable")]] = np.arange(len(order)) % count
     return fold_of_unit[units]
-
-
-def _projection(names: tuple[str, ...]) -> Array:
-    """Irrational weights that tell rows apart, dealt by name so that column order is immaterial."""
-    rank = {name: j for j, name in enumerate(sorted(names, key=lambda name: (len(name), name)))}
-    return 1 + np.sqrt([2.0 + rank[name] for name in names]) % 1
 
 
 def _standardised(values: Array) -> Array:

@@ -218,7 +218,9 @@ class Limited:
 
     def _notes(self, learned: Learned, allocator: Allocator) -> tuple[str, ...]:
         share = allocator.share(_rule(learned))
-        if self.budget is not None and 0 < share < 1 and _ranks_no_one(learned.settings):
+        is_flat = self._priceable is not None and _is_flat(allocator.scaled(_rule(learned)))
+        is_weak = is_flat or _ranks_no_one(learned.settings)
+        if self.budget is not None and 0 < share < 1 and is_weak:
             return (_WEAK,)
         if share not in (0, 1) or self.budget == 0 or _MOVED not in learned.solution.message:
             return ()
