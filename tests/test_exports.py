@@ -171,7 +171,8 @@ def test_export_solve_and_compare_from_the_command_line(dritr, tmp_path):
     assert "100.0% of decisions" in dritr("solve", "i.json", "--out", "rule.json").stdout
     assert "recommendation" in dritr("predict", "rule.json", "t.csv").stdout
     assert "would replace" in dritr("solve", "i.json", "--out", "i.json", code=1).stderr
-    compared = dritr("compare", "i.json", "--solvers", "highs,scip,absent", "--check")
+    dritr("compare", "i.json", "--solvers", "highs,scip", "--check")
+    compared = dritr("compare", "i.json", "--solvers", "highs,scip,absent")
     assert re.findall("optimal|not_installed", compared.stdout) == [
         *["optimal"] * 2,
         "not_installed",

@@ -8,12 +8,9 @@ import pyomo.environ as pyo
 from dritr_models.core.errors import EditError
 from dritr_models.data.documents import explain_invalid
 from dritr_models.exchange.schema import Changes, Domain, Row, Token
+from dritr_models.formulations.components import Role, role_of
 from dritr_models.formulations.editing import free_name
 from dritr_models.formulations.expressions import Operation, flatten, label_of, rebuild
-
-_OF_THE_LOSS = {
-    "loss", "above", "below", "core", "inside", "eta", "lam", "margin", "excess", "shortfall",
-}  # fmt: skip
 
 
 def find_changes(model: pyo.ConcreteModel, base: pyo.ConcreteModel) -> Changes | None:
@@ -89,7 +86,8 @@ def keeps_the_loss(changes: Changes | None) -> bool:
         return False
     bodies = [changes.penalty or [], *(row.body for row in changes.constraints.values())]
     labels = {token for body in bodies for token in body if isinstance(token, str)}
-    return _OF_THE_LOSS.isdisjoint(x.partition("[")[0] for x in labels.union(changes.variables))
+    names = {label.partition("[")[0] for label in labels.union(changes.variables)}
+    return not any(Role.LOSS in role_of(name) for name in names)
 
 
 class _Contents:

@@ -1,7 +1,7 @@
 """Instances by solvers: the same full model for each, with every answer checked."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from dritr_models.core.errors import (
     InfeasibleError,
     InputError,
     LicenceError,
+    SolverError,
     TimeLimitError,
     UnboundedError,
 )
@@ -50,7 +51,7 @@ def compare(
     folders of .toml profiles; by default, every solver that ``dritr solvers`` lists.
     """
     check_number("time_limit", time_limit, above=0)
-    loaded = _load(instances)
+    loaded = load_instances(instances)
     classes = {name: read_model(one.build_model()).model_class for name, one in loaded.items()}
     chosen = _expand(KNOWN if solvers is None else solvers, ".toml")
     rows = [
@@ -61,11 +62,37 @@ def compare(
     return pd.DataFrame(rows, columns=list(COLUMNS))
 
 
-def disagreements(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows of a comparison where a solver failed, or a finished search missed the reference."""
-    failed = table["status"].isin(["failed", "infeasible", "unbounded"])
+def find_faults(
+    instances: Mapping[str, Instance], table: pd.DataFrame, required: Iterable[str], seconds: float
+) -> Iterator[str]:
+    """Each reason why a comparison does not confirm every instance's reference.
+
+    A solver that is not installed counts only if it is `required`.
+    """
+    absent = set(table.loc[table["status"] == "not_installed", "solver"])
+    yield from (f"{solver} is not installed" for solver in required if solver in absent)
     finished = table["status"].isin(["optimal", "stationary"])
-    return table[failed | (finished & (table["gap"].abs() > TOLERANCE))]
+    for row in table[table["status"].isin(["failed", "infeasible", "unbounded"])].itertuples():
+        yield f"{row.solver} on {row.instance} failed"
+    for row in table[finished & (table["gap"].abs() > TOLERANCE)].itertuples():
+        yield f"{row.solver} on {row.instance} missed the reference"
+    for name, instance in instances.items():
+        if instance.reference is None:
+            yield f"{name} has no reference to check"
+        elif not finished[table["instance"] == name].any():
+            yield f"no solver finished {name}, so it was not checked"
+        elif fault := _fault_of_reference(instance, seconds):
+            yield f"the coefficients of the reference in {name} {fault}"
+
+
+def _fault_of_reference(instance: Instance, seconds: float) -> str | None:
+    try:
+        shortfall = instance.reference_shortfall(seconds)
+    except InfeasibleError:
+        return "break the model's constraints"
+    except SolverError as error:
+        return f"could not be checked ({error})"
+    return f"miss its objective by {shortfall:.1e}" if shortfall > 10 * TOLERANCE else None
 
 
 def _attempt(instance: Instance, solver: SolverName, seconds: float) -> dict[str, Any]:
@@ -83,7 +110,8 @@ def _attempt(instance: Instance, solver: SolverName, seconds: float) -> dict[str
     }
 
 
-def _load(instances: Any) -> dict[str, Instance]:
+def load_instances(instances: Any) -> dict[str, Instance]:
+    """The first argument of `compare`, loaded, under the names that its table uses."""
     if not isinstance(instances, Mapping):
         sources = _expand(instances, ".json")
         stems = [Path(s).stem if not isinstance(s, Instance) else s.form for s in sources]
@@ -96,8 +124,8 @@ def _load(instances: Any) -> dict[str, Instance]:
 
 def _expand(sources: Any, suffix: str) -> list[Any]:
     """One source or many as a list, with each folder replaced by its files."""
-    found = []
-    for source in [sources] if isinstance(sources, _SOURCE) else sources:
+    found, is_single = [], isinstance(sources, _SOURCE) or not isinstance(sources, Iterable)
+    for source in [sources] if is_single else sources:
         if not isinstance(source, _SOURCE):
             raise InputError(f"Expected a name, a path or an Instance; got {source!r}.")
         if isinstance(source, Instance) or source in KNOWN or not Path(source).is_dir():

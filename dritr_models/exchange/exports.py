@@ -1,5 +1,6 @@
 """Writing a model for another tool: MPS, LP, NL, GAMS, an instance, or a readable statement."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,8 @@ from dritr_models.exchange.instances import Instance, warn_of_patient_rows
 from dritr_models.exchange.statement import describe
 from dritr_models.formulations.expressions import label_of
 from dritr_models.formulations.rule_block import rule_variables
+from dritr_models.solving.box import fit_box
+from dritr_models.solving.external import NL_OPTIONS
 from dritr_models.solving.matrix import read_model
 
 
@@ -47,6 +50,7 @@ def export(model: pyo.ConcreteModel, path: FilePath) -> pd.DataFrame | None:
     if not isinstance(model, pyo.ConcreteModel):
         raise InputError(f"export needs a model from build_model; got {type(model).__name__}.")
     target, *beside = files_of(path)
+    fit_box(model)
     if beside:
         return _write_for_solver(model, target, beside[0])
     if target.suffix.lower() == ".json":
@@ -58,6 +62,8 @@ def export(model: pyo.ConcreteModel, path: FilePath) -> pd.DataFrame | None:
 
 def files_of(path: FilePath) -> list[Path]:
     """The files that exporting to `path` writes."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"export needs the path of a file to write; got {path!r}.")
     target = Path(path)
     if target.suffix.lower() not in SUFFIXES:
         raise InputError(f"Cannot tell the format of {target}. End it in {listing(SUFFIXES)}.")
@@ -74,7 +80,7 @@ def _write_for_solver(model: pyo.ConcreteModel, target: Path, labels: Path) -> p
             "cannot hold. Export it as .nl or .gms."
         )
     model, labeler = _with_balanced_ties(model), _Labeler()
-    options = {} if chosen.writer == "nl" else {"labeler": labeler}
+    options = dict(NL_OPTIONS) if chosen.writer == "nl" else {"labeler": labeler}
     with replacing(target) as scratch:
         symbols = WriterFactory(chosen.writer)(model, str(scratch), lambda _: True, options)[1]
         parts = symbols.bySymbol

@@ -20,13 +20,24 @@ from dritr_models.formulations.convex import build_convex
 from dritr_models.formulations.editing import applied_edits, apply_edits
 from dritr_models.formulations.edits import EditRecord
 from dritr_models.formulations.exact import build_exact
+from dritr_models.formulations.history import accept_state
 from dritr_models.formulations.joint import build_joint
+from dritr_models.solving.box import fit_box
 from dritr_models.solving.convex import solve_convex
 from dritr_models.solving.engine import Engine, Point
-from dritr_models.solving.forms import check_built, describe_convex, rule_of, solve_built
+from dritr_models.solving.forms import (
+    blank_rule,
+    check_built,
+    describe_convex,
+    rule_of,
+    solve_built,
+)
 from dritr_models.solving.matrix import read_model
+from dritr_models.solving.verified import solve_form
 
 SolverName = str | os.PathLike[str]
+_SLACK = 1e-5
+"""How far a reference may be moved to meet the constraints, which it met only to a tolerance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +63,12 @@ class Instance:
         """The instance of a model from ``build_model``, with its edits and any changes by hand."""
         origin = check_built(model, "An instance")
         read_model(model)  # it refuses what a solver would not see, and so a file would not hold
+        fit_box(model)
         has_start = isinstance(origin.problem, RobustProblem)
         base = cls(
             form=origin.form,
             problem=origin.problem,
-            rule=origin.rule,
+            rule=blank_rule(model),
             edits=tuple(edit for edit in applied_edits(model) if isinstance(edit, EditRecord)),
             start=np.array([v.value or 0.0 for v in model.theta.values()]) if has_start else None,
             limit=float(model.limit.value) if origin.form == "exact" else None,
@@ -67,6 +79,8 @@ class Instance:
     @classmethod
     def from_estimator(cls, estimator: Any, X: Any, y: Any = None, **arguments: Any) -> Self:
         """The instance for the arguments of ``build_model``, with a reference result."""
+        if not hasattr(estimator, "build_model"):
+            raise InputError(f"from_estimator needs an estimator; got {type(estimator).__name__}.")
         instance = cls.from_model(estimator.build_model(X, y, **arguments))
         return instance.with_reference(estimator.solver, estimator.time_limit)
 
@@ -134,6 +148,7 @@ class Instance:
         try:
             if self.changes:
                 apply_changes(model, self.changes)
+                accept_state(model)
         except (LookupError, ArithmeticError, TypeError, ValueError) as error:
             raise InputError(
                 f"The instance is damaged: its changes do not fit its model ({error!r}). "
@@ -194,9 +209,27 @@ class Instance:
             space.features @ space.to_scaled(one.intercept, np.array(one.coefficients)) > 0
             for one in (rule, reference)
         )
+        gap = self._gap(rule.solution.objective, reference)
+        return {"gap": gap, "agreement": float(np.mean(ours == theirs))}
+
+    def reference_shortfall(self, time_limit: float | None = None) -> float:
+        """How far the reference's coefficients fall short of its objective, as a relative gap.
+
+        The model is solved with the rule held at them. It is infeasible if they break an edit.
+        """
+        reference, model = self.reference, self.build_model()
+        assert reference is not None
+        fit_box(model)
+        held = self.problem.space.to_scaled(reference.intercept, np.array(reference.coefficients))
+        for variable, value in zip(model.theta.values(), held.tolist(), strict=False):
+            model.side_constraints.add((value - _SLACK, variable, value + _SLACK))
+        form = read_model(model)
+        objective = solve_form(model, form, None, time_limit).objective
+        return int(form.objective.sense) * self._gap(objective, reference)
+
+    def _gap(self, objective: float, reference: schema.Reference) -> float:
         unit = self.problem.unit if isinstance(self.problem, ConvexProblem) else 1.0
-        gap = (rule.solution.objective - reference.objective) / (abs(reference.objective) + unit)
-        return {"gap": float(gap), "agreement": float(np.mean(ours == theirs))}
+        return float((objective - reference.objective) / (abs(reference.objective) + unit))
 
     def _objective(self, point: Point) -> float:
         """The objective of a rule, from the rows themselves rather than the model's variables."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pyomo.environ as pyo
 
 from dritr_models.core.checks import listing
-from dritr_models.core.errors import EditError
+from dritr_models.core.errors import EditError, InputError
 from dritr_models.formulations.expressions import FUNCTIONS, flatten, label_of, rebuild
 from dritr_models.solving.matrix import read_model
 
@@ -44,6 +44,8 @@ _KEY = "Where only the pattern is shown, # is a number, [.] an index, and sum{n}
 
 def describe(model: pyo.ConcreteModel) -> str:
     """The model in plain text. Parts that are made of patient rows appear as patterns alone."""
+    if not isinstance(model, pyo.ConcreteModel):
+        raise InputError(f"describe needs a model from build_model; got {type(model).__name__}.")
     model_class = read_model(model).model_class
     variables = list(model.component_data_objects(pyo.Var))
     constraints = sum(1 for _ in model.component_data_objects(pyo.Constraint, active=True))

@@ -14,18 +14,18 @@ from pyomo.core.expr import SumExpression
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import DritrError, EditError
 from dritr_models.core.problems import Penalty, RuleSpace
+from dritr_models.formulations.components import Role, role_of
+from dritr_models.formulations.history import start_history
 from dritr_models.formulations.rule_block import (
     Origin,
     add_penalty,
     add_rule,
     add_scores,
+    refuse_assignment,
     rule_variables,
 )
 
 Edit = Callable[[pyo.ConcreteModel], Any]
-
-_ROW_PARTS = {"loss", "objective", "above", "below", "core", "inside", "split"}
-_FORM_PARTS = {"eta", "lam", "margin", "wrong", "excess", "treat", "shortfall"}
 
 
 class Reach(IntEnum):
@@ -75,7 +75,7 @@ class _Applied:
 
 def apply_edits(model: pyo.ConcreteModel, edits: Sequence[Edit]) -> None:
     """Run each edit on `model`, and refuse one that undoes another or has no effect by mistake."""
-    built = set(model._decl)
+    built, history = set(model._decl), start_history(model)
     model._applied = _Applied((*applied_edits(model), *edits))
     original_penalty = model.penalty.expr if edits else None
     for edit in edits:
@@ -102,6 +102,8 @@ def apply_edits(model: pyo.ConcreteModel, edits: Sequence[Edit]) -> None:
                 f"Edit {edit_name(edit)} replaces what an earlier edit set on {listing(undone)}. "
                 "Use another name, add with +=, or merge the two edits."
             )
+        if history:
+            history.note(model, edit_name(edit))
 
 
 def reach_of(edits: Sequence[Edit], space: RuleSpace, extra_names: Sequence[str]) -> list[Reach]:
@@ -132,6 +134,11 @@ class _Probe(pyo.ConcreteModel):
         self._note(name)
         return vars(self)[name] if name in vars(self) else super().__getattr__(name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "intercept" and name in vars(self) and pyo.is_constant(value):
+            refuse_assignment(name, value)
+        super().__setattr__(name, value)
+
     def component(self, name_or_object: Any) -> Any:
         self._note(str(name_or_object))
         return super().component(name_or_object)
@@ -154,8 +161,8 @@ class _Probe(pyo.ConcreteModel):
             add_scores(self)
             self.asked = asked
             asked.append(Reach.SCORES)
-        elif name in _ROW_PARTS | _FORM_PARTS:
-            asked.append(Reach.ROWS if name in _ROW_PARTS else Reach.FORM)
+        elif role := role_of(name) & (Role.ROWS | Role.FORM):
+            asked.append(Reach.ROWS if role is Role.ROWS else Reach.FORM)
 
 
 def _run(edit: Edit, model: pyo.ConcreteModel) -> None:

@@ -8,11 +8,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
 import pyomo.environ as pyo
 
+from dritr_models.core.arrays import Array
 from dritr_models.core.checks import check_count, check_number, listing
 from dritr_models.core.errors import EditError
 from dritr_models.formulations.editing import free_name
+
+_ORDINARY_INFLATION = 5.0
 
 
 @dataclass(frozen=True)
@@ -109,10 +113,11 @@ class AtMost:
 
     ::
 
-        -limit * used[v] <= theta[j] <= limit * used[v]     switches[j, v, ±1], for v in feature j
+        -big_m * used[v] <= theta[j] <= big_m * used[v]     switches[j, v, ±1], for v in feature j
         sum_v used[v] <= count                              total
 
-    `limit` bounds the standardised slopes. A fit that reaches it is refused.
+    `big_m` is `limit`, raised where features are nearly collinear, so that it admits every rule
+    whose standardised score has a spread of up to ``limit / 5``. A fit that reaches it is refused.
     """
 
     count: int
@@ -129,10 +134,12 @@ class AtMost:
         if not pairs:
             return
         block = _new_block(model, "at_most")
-        block.big_m = pyo.Param(initialize=self.limit)
+        inflation = _slope_per_spread(model.origin.space.features[:, 1:])
+        big_m = self.limit * max(float(f"{inflation / _ORDINARY_INFLATION:.2g}"), 1.0)
+        block.big_m = pyo.Param(initialize=big_m)
         block.used = pyo.Var(list(dict.fromkeys(v for _, v in pairs)), domain=pyo.Binary)
         block.switches = pyo.Constraint(
-            pairs, (1, -1), rule=lambda b, j, v, s: s * model.theta[j] <= self.limit * b.used[v]
+            pairs, (1, -1), rule=lambda b, j, v, s: s * model.theta[j] <= big_m * b.used[v]
         )
         block.total = pyo.Constraint(expr=pyo.quicksum(block.used.values()) <= self.count)
 
@@ -172,6 +179,13 @@ class IntegerPoints:
 
 
 EditRecord = Bounds | Sign | Fix | LinearConstraint | Shrink | AtMost | IntegerPoints
+
+
+def _slope_per_spread(features: Array) -> float:
+    """The largest slope of any score with spread 1: the root of the worst variance inflation."""
+    values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(features, rowvar=False, ddof=0)))
+    seen = values > 1e-12  # along the other directions no score changes
+    return math.sqrt((vectors[:, seen] ** 2 / values[seen]).sum(axis=1).max())
 
 
 def _coefficient(model: pyo.ConcreteModel, name: str) -> Any:

@@ -1,7 +1,6 @@
 """The exact 0-1 DR-ITR: a MILP with one binary for each decision."""
 
 import math
-from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
@@ -19,7 +18,7 @@ from dritr_models.formulations.rule_block import (
 )
 
 MAX_EXACT_ROWS = 20_000
-_MARGIN_PER_LIMIT = 1e-4
+MARGIN_PER_LIMIT = 1e-4
 
 
 def check_exact(row_count: int, c: float, k: float) -> None:
@@ -52,7 +51,7 @@ def build_exact(
     At c = 1 the loss is ``-sum_i w[i] * e[i] * (2 * treat[i] - 1)``. A score of zero would permit
     any decision, so a proven bound covers only the rules that keep every score `margin` from zero.
     Decisions do not depend on the rule's scale, so there is no ridge penalty. By default `limit` is
-    twice the start's largest coefficient, and at least 1.
+    twice the start's largest coefficient, and at least 1. `solving.box` widens it for edits.
     """
     check_exact(len(problem.rows), problem.c, problem.k)
     model = pyo.ConcreteModel(name="exact")
@@ -61,21 +60,11 @@ def build_exact(
     model.rows = pyo.Set(initialize=sorted(ids), dimen=1)
     add_scores(model)
     features = problem.signed * problem.signed[:, :1]
-    limit = limit or max(2 * float(np.abs(start).max()), 1.0)
-    margin = _MARGIN_PER_LIMIT * limit
-    model.limit, model.margin = pyo.Param(initialize=limit), pyo.Param(initialize=margin)
-    for variable, value in zip(model.theta.values(), start.tolist(), strict=True):
-        variable.bounds, variable.value = (-limit, limit), value
+    model.theta.set_values(dict(enumerate(start.tolist())))
     chosen = dict(zip(ids, (features @ start > 0).astype(int).tolist(), strict=True))
     model.treat = pyo.Var(model.rows, domain=pyo.Binary, initialize=chosen)
-    theta, rows = list(model.theta.values()), dict(zip(ids, features.tolist(), strict=True))
-
-    def decides(_: pyo.Block, i: int, treated: int) -> Any:
-        big = limit * sum(map(abs, rows[i])) + margin
-        switched = linear([*rows[i], -big], [*theta, model.treat[i]])
-        return switched >= margin - big if treated else switched <= -margin
-
-    model.decides = pyo.Constraint(model.rows, (1, 0), rule=decides)
+    model.decides = pyo.Constraint(model.rows, (1, 0))
+    set_limit(model, limit or max(2 * float(np.abs(start).max()), 1.0))
     effects = dict(zip(ids, problem.effect.tolist(), strict=True))
     harm = {i: -effects[i] * (2 * model.treat[i] - 1) for i in ids}
     if problem.c > 1:
@@ -90,3 +79,31 @@ def build_exact(
     add_penalty(model, Penalty.on_slopes(len(start)))
     add_objective(model, loss)
     return model
+
+
+def set_limit(model: pyo.ConcreteModel, limit: float) -> None:
+    """Write the box, and the margin and big-Ms that rest on it. A bound set by an edit stays."""
+    earlier = model.limit.value if "limit" in vars(model) else None
+    margin, problem = MARGIN_PER_LIMIT * limit, model.origin.problem
+    for name, value in (("limit", limit), ("margin", margin)):
+        model.del_component(name)
+        model.add_component(name, pyo.Param(initialize=value))
+    theta = list(model.theta.values())
+    for variable in theta:
+        if earlier is None or variable.lb == -earlier:
+            variable.setlb(-limit)
+        if earlier is None or variable.ub == earlier:
+            variable.setub(limit)
+    features = problem.signed * problem.signed[:, :1]
+    for i, row in sorted(zip(problem.rows.tolist(), features.tolist(), strict=True)):
+        big = limit * sum(map(abs, row)) + margin
+        switched = linear([*row, -big], [*theta, model.treat[i]])
+        model.decides[i, 1], model.decides[i, 0] = switched >= margin - big, switched <= -margin
+
+
+def state_box(model: pyo.ConcreteModel) -> str:
+    """The rules that an exact model can express, in words."""
+    return (
+        f"rules with standardised coefficients within ±{model.limit.value:.3g} that keep every "
+        f"score at least {model.margin.value:.3g} from zero"
+    )

@@ -92,6 +92,18 @@ def rebuild(tokens: Iterable[Any], operations: Mapping[str, Callable[..., Any]] 
     return expression
 
 
+def has_abs(expression: Any) -> bool:
+    """Whether `expression` takes the absolute value of anything that can vary."""
+    pending = [expression]
+    while pending:
+        node = pending.pop()
+        if pyo.is_potentially_variable(node) and node.is_expression_type():
+            if isinstance(node, nodes.AbsExpression):
+                return True
+            pending += node.args
+    return False
+
+
 def _name_of(node: Any) -> str:
     name = next((name for kind, name in _NAMES.items() if isinstance(node, kind)), node.getname())
     if name not in _IN_PYOMO:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import pyomo.environ as pyo
+from pyomo.core.base.var import IndexedVar
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
 
 from dritr_models.core.errors import EditError
@@ -40,6 +41,20 @@ class Origin:
         return Origin(**{**vars(self), "definitions": deepcopy(self.definitions, memo)})
 
 
+class _Coefficients(IndexedVar):
+    """Variables that refuse ``coef[name] = 0``, which Pyomo would take for a mere start."""
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        refuse_assignment(f"{self.name}[{index!r}]", value)
+
+
+def refuse_assignment(name: str, value: Any) -> NoReturn:
+    raise EditError(
+        f"model.{name} = {value} would only set a starting value. Use model.{name}.fix(...) to "
+        "hold it there, or model.side_constraints.add(...) to tie it to others."
+    )
+
+
 def linear(coefficients: Iterable[float], variables: Iterable[Any]) -> LinearExpression:
     """``sum(a * x)``, ten times faster than Pyomo's operators. Give it Python floats."""
     terms = zip(coefficients, variables, strict=True)
@@ -59,9 +74,11 @@ def add_rule(model: pyo.ConcreteModel, origin: Origin, extra_names: Sequence[str
     space = origin.space
     model.origin = origin
     model.features = pyo.Set(initialize=space.names, dimen=1)
-    model.coef = pyo.Var(model.features, doc="the rule's coefficients, in original units")
+    model.coef = _Coefficients(model.features, doc="the rule's coefficients, in original units")
     model.intercept = pyo.Var(doc="the rule's intercept, in original units")
-    model.theta = pyo.Var(range(space.size + len(extra_names)), doc="standardised coefficients")
+    model.theta = _Coefficients(
+        range(space.size + len(extra_names)), doc="standardised coefficients"
+    )
     theta = list(model.theta.values())[: space.size]
     offsets = (space.center / space.spread).tolist()
     ties = [linear([1 / space.unit, -1.0, *offsets], [model.intercept, *theta])]

@@ -120,6 +120,18 @@ def find_solver(name: "str | os.PathLike[str] | Solver") -> Solver | None:
     return None if text.lower() == "auto" else _by_name(text)
 
 
+def choose_solvers(wanted: Solver | None, model_class: str, *, kinked: bool) -> list[Solver]:
+    """The solver to try first and, under "auto", the others to fall back on.
+
+    SCIP goes first on a `kinked` model, because interior-point solvers stall at a kink.
+    """
+    first = choose_solver(wanted, model_class)
+    if wanted is not None or model_class in ("LP", "QP"):  # those need HiGHS's proof in any case
+        return [first]
+    able = [x for x in KNOWN.values() if model_class in x.classes and x.is_installed]
+    return sorted(able, key=lambda solver: kinked and solver.name != "scip")
+
+
 def choose_solver(wanted: Solver | None, model_class: str) -> Solver:
     """The wanted solver if it can solve this class of model, or else the first one that can."""
     able = [solver for solver in KNOWN.values() if model_class in solver.classes]

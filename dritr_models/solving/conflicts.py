@@ -7,14 +7,12 @@ import numpy as np
 import pyomo.environ as pyo
 
 from dritr_models.core.errors import InfeasibleError
+from dritr_models.formulations.components import Role, role_of
+from dritr_models.formulations.exact import state_box
 from dritr_models.solving.highs import run_highs
 from dritr_models.solving.matrix import MatrixForm
 from dritr_models.solving.reply import Claim
 
-_BUILT_IN = {
-    "tie", "split", "covers", "signs", "exceeds", "decides", "tail",
-    "above", "below", "inside", "magnitude", "excess", "treat", "shortfall",
-}  # fmt: skip
 _MOST_SUSPECTS = 200
 _SECONDS_PER_TRIAL = 2.0
 
@@ -30,8 +28,15 @@ def raise_if_infeasible(
         if claimed and form.nonlinear_constraints:
             raise _error([_state_row(row) for row in form.nonlinear_constraints], minimal=False)
         return
+    loose, box = form, []
+    if hasattr(model, "origin") and model.origin.form == "exact":
+        loose = without_box(model, form)
+        if is_infeasible(loose):
+            form = loose
+        else:
+            box = [f"decides: the exact model holds only {state_box(model)}"]
     rows = [i for i, row in enumerate(form.constraints) if _is_users(row, model)]
-    bounded = np.flatnonzero(np.isfinite(form.lower) | np.isfinite(form.upper)).tolist()
+    bounded = np.flatnonzero(np.isfinite(loose.lower) | np.isfinite(loose.upper)).tolist()
     columns = [j for j in bounded if _is_users(form.variables[j], model) and not form.integer[j]]
     suspects = [(True, i) for i in rows] + [(False, j) for j in columns]
     minimal, conflict = len(suspects) <= _MOST_SUSPECTS, []
@@ -43,7 +48,23 @@ def raise_if_infeasible(
             conflict.append(
                 _state_row(form.constraints[index]) if is_row else _state(form.variables[index])
             )
-    raise _error(conflict, minimal)
+    raise _error(box + conflict, minimal)
+
+
+def without_box(model: pyo.ConcreteModel, form: MatrixForm) -> MatrixForm:
+    """An exact model's `form` without its box on `theta`, or the big-M rows that rest on it."""
+    boxed = np.array([variable.parent_component() is model.theta for variable in form.variables])
+    kept = np.flatnonzero([row.parent_component() is not model.decides for row in form.constraints])
+    return replace(
+        form,
+        lower=np.where(boxed & (form.lower == -model.limit.value), -np.inf, form.lower),
+        upper=np.where(boxed & (form.upper == model.limit.value), np.inf, form.upper),
+        constraints=[form.constraints[i] for i in kept],
+        row_scale=form.row_scale[kept],
+        matrix=form.matrix[kept],
+        row_lower=form.row_lower[kept],
+        row_upper=form.row_upper[kept],
+    )
 
 
 def _error(conflict: list[str], minimal: bool) -> InfeasibleError:
@@ -79,7 +100,8 @@ def _relaxed(form: MatrixForm, is_row: bool, index: int) -> MatrixForm:
 
 def _is_users(part: Any, model: pyo.ConcreteModel) -> bool:
     component = part.parent_component()
-    return component.parent_block() is not model or component.local_name not in _BUILT_IN
+    is_built_in = Role.DEFINITION in role_of(component.local_name)
+    return component.parent_block() is not model or not is_built_in
 
 
 def _state_row(row: Any) -> str:

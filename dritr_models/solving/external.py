@@ -13,6 +13,8 @@ import pyomo.environ as pyo
 from pyomo.common.env import CtypesEnviron
 from pyomo.common.log import LoggingIntercept
 from pyomo.common.tee import capture_output
+from pyomo.solvers.plugins.solvers.ASL import ASL
+from pyomo.solvers.plugins.solvers.IPOPT import IPOPT
 
 from dritr_models.core.arrays import Array
 from dritr_models.core.errors import LicenceError, SolverError
@@ -29,6 +31,8 @@ _CLAIMS = {
     "unbounded": Claim.UNBOUNDED,
     "infeasibleOrUnbounded": Claim.UNBOUNDED,
 }
+NL_OPTIONS = {"export_defined_variables": False}
+"""Named expressions are written out, because Ipopt's reader can crash on them."""
 _LICENCE = re.compile(r"licen[cs]e|size limit|community edition|too many rows", re.IGNORECASE)
 
 
@@ -79,7 +83,7 @@ def _call(solver: Solver, model: pyo.ConcreteModel, seconds: float | None, warm:
     interface = pyo.SolverFactory(solver.interface, **where)
     for name, value in solver.options.items():
         interface.options[name] = value
-    arguments: dict[str, Any] = {}
+    arguments: dict[str, Any] = dict(NL_OPTIONS) if isinstance(interface, ASL | IPOPT) else {}
     if seconds is not None and solver.time_option:
         interface.options[solver.time_option] = seconds
     elif seconds is not None:
@@ -98,7 +102,8 @@ def _scaled_copy(
     memo: dict[Any, Any] = {}
     copy = model.clone(memo)
     variables = [memo[id(variable)] for variable in form.variables]
-    wanted = {id(memo[id(row)]) for row in (*form.constraints, *form.nonlinear_constraints)}
+    rows = [*form.constraints, *form.nonlinear_constraints]
+    wanted = {id(memo[id(row)]) for row in rows}
     for row in copy.component_data_objects(pyo.Constraint, active=True):
         if id(row) not in wanted:
             row.deactivate()
@@ -106,7 +111,7 @@ def _scaled_copy(
     for variable, size in zip(variables, form.column_scale.tolist(), strict=True):
         if size != 1:
             factors[variable] = 1 / size
-    for row, factor in zip(form.constraints, form.row_scale.tolist(), strict=True):
+    for row, factor in zip(rows, form.row_scale.tolist() + form.nonlinear_scale, strict=True):
         if factor != 1:
             factors[memo[id(row)]] = factor
     if len(factors):

@@ -13,9 +13,11 @@ from dritr_models.core.risk import RampRisk, decision_risk
 from dritr_models.core.solution import Solution, Status
 from dritr_models.data.rules import Rule
 from dritr_models.formulations.editing import Reach
-from dritr_models.formulations.exact import build_exact
+from dritr_models.formulations.exact import build_exact, state_box
+from dritr_models.formulations.history import edits_in_force
 from dritr_models.formulations.joint import build_joint
 from dritr_models.formulations.rule_block import Origin
+from dritr_models.solving.box import fit_box
 from dritr_models.solving.bsum import Run
 from dritr_models.solving.catalogue import Solver
 from dritr_models.solving.convex import ConvexFit
@@ -94,6 +96,8 @@ def solve_joint(start: Run, engine: Engine) -> tuple[Point, Solution]:
 def solve_exact(problem: RobustProblem, start: Point, engine: Engine) -> tuple[Point, Solution]:
     """Search the exact model from the rule `start`, and return the better of the two rules."""
     model = engine.edited(build_exact(problem, start.theta))
+    if engine.edits:
+        fit_box(model)
     if engine.clock.limit is None:
         engine = replace(engine, clock=replace(engine.clock, limit=EXACT_SECONDS))
     start_objective = np.inf
@@ -156,6 +160,7 @@ def solve_built(
     """Solve a model that an estimator built, as it stands."""
     if check_built(model, "solve").form == "exact" and time_limit is None:
         time_limit = EXACT_SECONDS
+    fit_box(model)
     engine, form = Engine.configure(solver, time_limit), read_model(model)
     answer = solve_form(model, form, engine.solver, engine.clock.limit, warm=warm)
     engine.clock.in_solvers += answer.seconds
@@ -169,7 +174,13 @@ def rule_of(model: pyo.ConcreteModel, point: Point, engine: Engine, objective: f
     origin = model.origin
     solution = describe_point(point, engine, origin.form, objective, len(model.rows))
     solution = replace(solution, message=_caveat(model))
-    return origin.rule.with_coefficients(point.original, solution)
+    return blank_rule(model).with_coefficients(np.asarray(point.original), solution)
+
+
+def blank_rule(model: pyo.ConcreteModel) -> Rule:
+    """The rule that a solution of `model` fills in. It names only the edits that still hold."""
+    rule: Rule = model.origin.rule
+    return replace(rule, edits=edits_in_force(model, rule.edits))
 
 
 def _caveat(model: pyo.ConcreteModel) -> str:
@@ -180,9 +191,5 @@ def _caveat(model: pyo.ConcreteModel) -> str:
             "to the estimator as edits=[...]."
         )
     if model.origin.form == "exact":
-        return (
-            "The bound covers rules with standardised coefficients within "
-            f"±{model.limit.value:.3g} that keep every score at least {model.margin.value:.3g} "
-            "from zero."
-        )
+        return f"The bound covers {state_box(model)}."
     return ""

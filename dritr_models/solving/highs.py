@@ -35,7 +35,7 @@ METHODS: dict[str, tuple[dict[str, Option], ...]] = {
     "QP": (
         {"solver": "hipo", "ipm_iteration_limit": 200, "ipm_optimality_tolerance": 1e-10},
         {"solver": "hipo", "ipm_iteration_limit": 200},
-        {"qp_iteration_limit": 20_000},
+        {},
     ),
     "MILP": ({"mip_rel_gap": 1e-8},),
 }
@@ -50,7 +50,8 @@ def run_highs(
     with _ONE_AT_A_TIME:
         highs, lines = highspy.Highs(), list[str]()
         is_mip, is_large = bool(form.integer.any()), form.matrix.nnz > _LARGE
-        settings = {**_COMMON, **options, **({} if seconds is None else {"time_limit": seconds})}
+        settings = {**_COMMON, "qp_iteration_limit": 1000 + 5 * sum(form.matrix.shape), **options}
+        settings |= {} if seconds is None else {"time_limit": seconds}
         for name, value in settings.items():
             if highs.setOptionValue(name, value) != highspy.HighsStatus.kOk:
                 raise SolverError(f"HiGHS has no option {name!r} that takes {value!r}.")

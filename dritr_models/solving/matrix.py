@@ -15,6 +15,7 @@ from scipy import sparse
 from dritr_models.core.arrays import Array, Mask
 from dritr_models.core.errors import EditError
 from dritr_models.formulations.rule_block import check_definitions, rule_variables
+from dritr_models.solving.row_sizes import natural_size
 
 _KNOWN_TYPES = {
     pyo.Block, pyo.Set, pyo.RangeSet, pyo.SetOf, pyo.Param, pyo.Var, pyo.Expression,
@@ -46,6 +47,7 @@ class MatrixForm:
     cost: Array
     hessian: sparse.csc_array | None
     nonlinear_constraints: list[Any]
+    nonlinear_scale: list[float]
     continuous_class: str
     """"LP", "QP" or "QCQP", all convex, or else "NLP"."""
 
@@ -76,11 +78,12 @@ class MatrixForm:
     def violation(self, x: Array) -> float:
         """The largest relative breach of a constraint, bound or integrality; `x` must be loaded."""
         activity = self.matrix @ x
+        nonlinear = zip(self.nonlinear_constraints, self.nonlinear_scale, strict=True)
         breaches = [
             np.maximum(self.row_lower - activity, activity - self.row_upper) / (1 + abs(activity)),
             np.maximum(self.lower - x, x - self.upper) / (1 + abs(x)),
             abs(x - x.round())[self.integer],
-            [-row.slack() / (1 + abs(pyo.value(row.body))) for row in self.nonlinear_constraints],
+            [-row.slack() / (1 / scale + abs(pyo.value(row.body))) for row, scale in nonlinear],
         ]
         return float(np.nan_to_num(np.concatenate([[0.0], *breaches]), nan=np.inf).max())
 
@@ -224,6 +227,7 @@ def _assemble(
     _check_numbers(values, "a constraint")
     if np.isnan(sides).any() or np.isnan(lower).any() or np.isnan(upper).any():
         raise EditError("A bound or a right-hand side is not a number. Check the edits.")
+    sizes = {id(reader.variables[j]): size for j, size in units.items()}
     return MatrixForm(
         variables=reader.variables,
         column_scale=column_scale,
@@ -241,6 +245,7 @@ def _assemble(
         cost=cost,
         hessian=hessian,
         nonlinear_constraints=reader.nonlinear,
+        nonlinear_scale=[1 / natural_size(row, sizes) for row in reader.nonlinear],
         continuous_class=max(kinds, key=("LP", "QP", "QCQP", "NLP").index),
     )
 

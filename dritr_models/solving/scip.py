@@ -123,8 +123,9 @@ def _pass_model(model: scip.Model, form: MatrixForm) -> list[Any]:
 
         return rebuild(flatten(expression, refer), _OPERATIONS)
 
-    for row in form.nonlinear_constraints:
-        model.addCons(scip.ExprCons(restate(row.body), lhs=row.lb, rhs=row.ub))
+    for row, scale in zip(form.nonlinear_constraints, form.nonlinear_scale, strict=True):
+        low, high = (None if side is None else scale * side for side in (row.lb, row.ub))
+        model.addCons(scip.ExprCons(scale * restate(row.body), lhs=low, rhs=high))
     if form.continuous_class == "NLP":
         height = model.addVar(lb=None, obj=1.0)
         model.addCons(form.objective_scale * restate(form.objective.expr) <= height)

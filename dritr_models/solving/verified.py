@@ -10,13 +10,20 @@ import numpy as np
 import pyomo.environ as pyo
 
 from dritr_models.core.arrays import Array
-from dritr_models.core.errors import DritrWarning, SolverError, TimeLimitError, UnboundedError
+from dritr_models.core.errors import (
+    DritrWarning,
+    InfeasibleError,
+    SolverError,
+    TimeLimitError,
+    UnboundedError,
+)
 from dritr_models.core.solution import Status
-from dritr_models.solving.catalogue import KNOWN, Option, Solver, choose_solver
-from dritr_models.solving.conflicts import raise_if_infeasible
+from dritr_models.formulations.expressions import has_abs
+from dritr_models.solving.catalogue import KNOWN, Option, Solver, choose_solvers
+from dritr_models.solving.conflicts import is_infeasible, raise_if_infeasible
 from dritr_models.solving.external import run_external
 from dritr_models.solving.highs import METHODS, run_highs
-from dritr_models.solving.matrix import MatrixForm, read_model
+from dritr_models.solving.matrix import MatrixForm
 from dritr_models.solving.reply import Claim, Reply
 
 FEASIBILITY = 2e-6
@@ -43,20 +50,6 @@ class Answer:
     log: str
 
 
-def solve_model(
-    model: pyo.ConcreteModel,
-    solver: Solver | None = None,
-    seconds: float | None = None,
-    *,
-    warm: bool = True,
-) -> Answer:
-    """Solve `model` and load the answer into it, or raise and leave it as it was.
-
-    With `warm`, a solver that can start from the variables' values does so.
-    """
-    return solve_form(model, read_model(model), solver, seconds, warm=warm)
-
-
 def solve_form(
     model: pyo.ConcreteModel,
     form: MatrixForm,
@@ -65,12 +58,13 @@ def solve_form(
     *,
     warm: bool = True,
 ) -> Answer:
-    """As `solve_model`, for a model that has been read."""
-    chosen, before = choose_solver(solver, form.model_class), form.read_values()
-    is_search = not form.is_convex or chosen.interface == "scip"
-    limit = SEARCH_SECONDS if seconds is None and is_search else seconds
+    """Solve `form` and load the answer into its model, or raise and leave that as it was.
+
+    With `warm`, a solver that can start from the variables' values does so.
+    """
+    before = form.read_values()
     try:
-        reply = _first_sound_reply(model, form, chosen, limit, before if warm else None)
+        chosen, reply = _first_able_solver(model, form, solver, seconds, before if warm else None)
         assert reply.x is not None
         x = _settle_integers(model, form, chosen, reply.x) if form.integer.any() else reply.x
     except BaseException:
@@ -96,6 +90,10 @@ def solve_form(
     nonlinear = form.continuous_class == "NLP"
     objective = pyo.value(form.objective) if nonlinear else form.value(x) / form.objective_scale
     proven = reply.bound is not None and math.isfinite(reply.bound)
+    if status is Status.OPTIMAL and proven and form.integer.any():
+        value = objective * form.objective_scale
+        if value - (reply.bound or 0.0) > 100 * OPTIMALITY * _size(model, form, value):
+            status = Status.FEASIBLE  # the solver's optimum rested on slightly fractional integers
     return Answer(
         solver=chosen.name,
         status=status,
@@ -116,6 +114,41 @@ def solve_quietly(model: pyo.ConcreteModel, form: MatrixForm) -> Array | None:
         if _find_fault(model, form, highs, reply, None)[0] is None:
             return reply.x
     return None
+
+
+def _first_able_solver(
+    model: pyo.ConcreteModel,
+    form: MatrixForm,
+    wanted: Solver | None,
+    seconds: float | None,
+    start: Array | None,
+) -> tuple[Solver, Reply]:
+    """The first solver whose reply passes the checks. If none does, the first one's error."""
+    began, errors = time.perf_counter(), list[SolverError]()
+    for solver in choose_solvers(wanted, form.model_class, kinked=_is_kinked(model, form)):
+        is_search = not form.is_convex or solver.interface == "scip"
+        limit = SEARCH_SECONDS if seconds is None and is_search else seconds
+        if errors and limit is not None:
+            limit = max(limit - (time.perf_counter() - began), min(limit, 1.0))
+        try:
+            return solver, _first_sound_reply(model, form, solver, limit, start)
+        except (TimeLimitError, UnboundedError):
+            raise
+        except InfeasibleError as error:
+            # A local solver's word on a non-convex model proves nothing.
+            if form.model_class != "NLP" or solver.interface == "scip" or is_infeasible(form):
+                raise
+            errors.append(error)
+        except SolverError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _is_kinked(model: pyo.ConcreteModel, form: MatrixForm) -> bool:
+    """Whether an edit uses abs. The joint model's own uses of it add up to a smooth ramp."""
+    if form.model_class != "NLP" or "wrong" in vars(model):
+        return False
+    return any(map(has_abs, [form.objective, *(row.body for row in form.nonlinear_constraints)]))
 
 
 def _first_sound_reply(
@@ -162,10 +195,9 @@ def _replies(
         yield run_external(solver, model, form, seconds, start)
         return
     began = time.perf_counter()
-    patience = {"qp_iteration_limit": 1000 + 5 * sum(form.matrix.shape)}  # it can cycle for ever
     for method, factor in _highs_attempts(form):
         left = None if seconds is None else max(seconds - (time.perf_counter() - began), 0.01)
-        options = {**patience, **method, **solver.options}
+        options = {**method, **solver.options}
         if factor == 1:
             yield run_highs(form, options, left, start)
             continue

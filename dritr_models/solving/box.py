@@ -1,0 +1,98 @@
+"""The exact model's box on `theta`, which must leave room for the rules that the edits allow.
+
+Decisions do not depend on a rule's scale, so any box serves until an edit fixes that scale.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pyomo.environ as pyo
+from scipy import sparse
+
+from dritr_models.core.arrays import Array, Index
+from dritr_models.core.errors import EditError
+from dritr_models.formulations.exact import MARGIN_PER_LIMIT, set_limit
+from dritr_models.formulations.history import accept_state, is_changed_by_hand
+from dritr_models.solving.conflicts import without_box
+from dritr_models.solving.engine import check_big_m
+from dritr_models.solving.highs import run_highs
+from dritr_models.solving.matrix import MatrixForm, read_model
+from dritr_models.solving.reply import Claim
+
+_ROOM = 30.0
+"""How many times the smallest allowed rule the box must hold. More would widen the margin too."""
+_COARSEST_MARGIN = 0.02
+"""The largest margin, as a share of the range of any slope that integers confine."""
+
+
+def fit_box(model: pyo.ConcreteModel) -> None:
+    """Widen an exact model's box as far as its linear edits call for. Leave other forms alone."""
+    if getattr(getattr(model, "origin", None), "form", None) != "exact":
+        return
+    whole = read_model(model)
+    form = replace(without_box(model, whole), integer=np.zeros_like(whole.integer))
+    ids = set(map(id, model.theta.values()))
+    theta = np.flatnonzero([id(variable) in ids for variable in form.variables])
+    limit = _ROOM * _smallest_size(form, theta)
+    if _has_integer_edits(model, whole):
+        limit = max(limit, _largest_score(model, form, theta))
+    if limit > 1.001 * model.limit.value:
+        was_as_built = not is_changed_by_hand(model)
+        set_limit(model, limit)
+        if was_as_built:
+            accept_state(model)
+
+
+def _has_integer_edits(model: pyo.ConcreteModel, form: MatrixForm) -> bool:
+    """Whether there are integers besides `treat` and AtMost's, which allow any scale."""
+    integers = [
+        variable
+        for variable in (form.variables[j] for j in np.flatnonzero(form.integer))
+        if variable.parent_component() is not model.treat
+        and "big_m" not in vars(variable.parent_block())
+    ]
+    if unbounded := [variable.name for variable in integers if None in variable.bounds]:
+        raise EditError(f"The exact model needs both bounds on the integer {unbounded[0]}.")
+    return bool(integers)
+
+
+def _smallest_size(form: MatrixForm, theta: Index) -> float:
+    """The least ``max(abs(theta))`` that the edits allow; 0 if they allow nothing."""
+    width, ones = len(form.cost), np.ones((len(theta), 1))
+    chosen = sparse.eye_array(width, format="csr")[theta]
+    blocks = [[form.matrix, None], [chosen, ones], [-chosen, ones]]
+    with_size = replace(
+        form,
+        matrix=sparse.csr_array(sparse.block_array(blocks)),
+        row_lower=np.append(form.row_lower, np.zeros(2 * len(theta))),
+        row_upper=np.append(form.row_upper, np.full(2 * len(theta), np.inf)),
+        lower=np.append(form.lower, 0.0),
+        upper=np.append(form.upper, np.inf),
+        integer=np.append(form.integer, False),
+    )
+    return _extreme(with_size, width, 1.0)
+
+
+def _largest_score(model: pyo.ConcreteModel, form: MatrixForm, theta: Index) -> float:
+    """A limit that holds every confined slope, and an intercept that can outweigh them all."""
+    reach: Array = np.zeros(len(model.theta))
+    for j in theta.tolist():
+        if (index := form.variables[j].index()) > 0:
+            reach[index] = max(abs(_extreme(form, j, sign)) for sign in (1.0, -1.0))
+    check_big_m(model, reach)
+    limit = 1.01 * max(float((abs(model.origin.problem.signed) @ reach).max()), reach.max())
+    if MARGIN_PER_LIMIT * limit > _COARSEST_MARGIN * reach[reach > 1e-9].min(initial=np.inf):
+        raise EditError(
+            "The edits allow some covariates so much more weight than others that the exact model "
+            "would overlook the lesser ones. Give IntegerPoints a step for each covariate, so that "
+            "their points are worth about the same."
+        )
+    return limit
+
+
+def _extreme(form: MatrixForm, column: int, sign: float) -> float:
+    """The least (sign 1) or greatest (sign -1) value of a column; 0 if it has none."""
+    cost = np.zeros(len(form.lower))
+    cost[column] = sign
+    reply = run_highs(replace(form, cost=cost, offset=0.0, hessian=None), {}, None, None)
+    return float(reply.x[column]) if reply.claim is Claim.OPTIMAL and reply.x is not None else 0.0
