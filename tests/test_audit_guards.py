@@ -217,7 +217,6 @@ def test_an_untouched_model_is_not_called_changed():
     assert Instance.load(INSTANCES / "qcqp-median-ball.json").solve().edits == ("within_ball",)
 
 
-@pytest.mark.xfail(reason="a budget is written into the model after its edits", strict=False)
 def test_a_budget_is_not_called_a_change_by_hand():
     assert solve(build(budget=0.3)).edits == ()
 

@@ -22,6 +22,7 @@ from dritr_models.estimators.base import Learned, Task
 from dritr_models.estimators.robust_task import RobustTask
 from dritr_models.formulations.capacity import EditedRules, RateGap, hold_decisions, limit_decisions
 from dritr_models.formulations.editing import Edit, Reach
+from dritr_models.formulations.history import accept_state
 from dritr_models.solving.engine import Engine
 
 _PRICES, _CLOSE_ENOUGH = 5, 0.01
@@ -118,6 +119,7 @@ class Limited:
         else:
             self._holding(_rule(self.solve(engine)), self._allocator(engine))(model)
             warnings.warn(_HELD, DritrWarning, stacklevel=3)
+        accept_state(model)
         return model, aim, settings
 
     def _solve_by_price(self, engine: Engine, allocator: Allocator) -> Learned:

@@ -63,7 +63,7 @@ class Limits:
         return cls(model, form, theta, rows)
 
     def minimise(self, quadratic: Quadratic) -> Array | None:
-        """A feasible answer to the relaxation, or None. A descent test is all the proof it needs."""
+        """A feasible answer to the relaxation, or None. A descent test is proof enough."""
         start = np.zeros(len(self.form.cost))
         start[self.theta] = quadratic.center
         form = self.relaxation(quadratic)
