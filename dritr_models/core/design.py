@@ -95,7 +95,11 @@ class Design:
         for first in range(0, len(weights), step):
             part = slice(first, first + step)
             rows = self.rows(part if index is None else index[part])
-            total += (rows.T * weights[part]) @ rows
+            if weights[part].min() < 0:
+                total += (rows.T * weights[part]) @ rows
+            else:  # a matrix times its own transpose takes half the work
+                rows *= np.sqrt(weights[part])[:, None]
+                total += rows.T @ rows
         return total
 
     @cached_property

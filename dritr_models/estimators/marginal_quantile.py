@@ -32,7 +32,7 @@ ALGORITHMS = ("bsum", "exact")
 _ALPHAS, _FINE_ALPHAS = (0.1, 0.01, 0.001), (1e-4, 1e-5)
 """Falling penalties, which make the ramp ever more like the 0-1 loss."""
 _MOST_STEPS = 6
-_MOST_ROWS_TO_SEARCH = 50_000
+_MOST_ROWS_TO_SEARCH = 25_000
 _MOST_ROWS_TO_CLIMB = 20_000
 """Beyond this, single rows hardly move the quantile, and the fine penalties serve instead."""
 _SHARPNESS, _SHARP_ALPHA = 1000.0, 1e-4

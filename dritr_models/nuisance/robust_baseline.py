@@ -15,7 +15,7 @@ from dritr_models.core.design import Design
 from dritr_models.nuisance.basis import LINE, PRODUCT, SmoothBasis
 
 FOLDS = 10
-_TRAINING_ROWS, _FEWEST_ROWS, _CHUNK = 20_000, 40, 5_000
+_TRAINING_ROWS, _FEWEST_ROWS, _CHUNK = 7_000, 40, 2_000
 _STUDENT = 4.0
 """The degrees of freedom of the working error law. A wild row gets next to no weight under it."""
 _SCALE_RANGE = (1 / 3, 10.0)
