@@ -21,10 +21,10 @@ import warnings
 from pathlib import Path
 
 from speed_peers import (
+    ALL_ROW_PEERS,
     HUBER_PEERS,
     PINBALL_PEERS,
     causal_forest,
-    pyqreg_on_all_rows,
     run_peer,
     sklearn_quantile,
 )
@@ -58,6 +58,7 @@ def race(work, trial, learner, peers):
     """One row: the product against the fastest peer, once their objectives agree."""
     seconds = best_time(lambda: trial.fit(learner))
     results = {name: run_peer(peer, trial, learner.tau) for name, peer in peers.items()}
+    failed = [f"{name} gave no answer" for name, result in results.items() if not result]
     results = {name: result for name, result in results.items() if result}
     objective = learner.solution_.objective
     gaps = {
@@ -66,7 +67,9 @@ def race(work, trial, learner, peers):
     if min(gaps.values()) < -1e-8:
         raise SystemExit(f"{work}: a peer found a better objective: {gaps}")
     fastest = min(results, key=lambda name: results[name][0])
-    others = ", ".join(f"{n} {r[0]:.3g}" for n, r in results.items() if n != fastest) or "-"
+    others = (
+        ", ".join([f"{n} {r[0]:.3g}" for n, r in results.items() if n != fastest] + failed) or "-"
+    )
     peer_seconds = results[fastest][0]
     row(work, f"{len(trial.y):,}", seconds, fastest, peer_seconds, peer_seconds / seconds,
         f"{gaps[fastest]:.0e}", others)  # fmt: skip
@@ -137,7 +140,7 @@ def awkward():
     )
     for shape in shapes:
         trial = make_trial(100_000, shape, seed=2)
-        rivals = {"pyqreg `ipm`": pyqreg_on_all_rows} if "rare" in shape else python_pinball
+        rivals = python_pinball | (ALL_ROW_PEERS if "rare" in shape else {})
         race(f"pinball, {shape}", trial, dm.RobustALearner("pinball"), rivals)
         race(f"Huber, {shape}", trial, dm.RobustALearner("huber"), python_huber)
     trial = make_trial(100_000, seed=2)

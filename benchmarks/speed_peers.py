@@ -30,11 +30,10 @@ def pyqreg(design, y, tau):
     return model.fit_preproc_ipm(tau, rng_generator(0)) if len(y) > 5000 else model.fit_ipm(tau)
 
 
-def pyqreg_on_all_rows(design, y, tau):
-    """The route that is left when a subsample misses a rare category."""
-    from pyqreg import QuantReg
+def pinball_qr_on_all_rows(design, y, tau):
+    from pinball import QuantileRegressor
 
-    return QuantReg(y, design).fit_ipm(tau)
+    return QuantileRegressor(tau, "fn", fit_intercept=False).fit(design, y).coef_
 
 
 def pinball_qr(design, y, tau):
@@ -62,6 +61,11 @@ PINBALL_PEERS = {
     "quantreg": 'quantreg::rq.fit(x, y, tau, if (n > 5000) "pfn" else "fn")$coefficients',
     "quantreg pfnb": 'quantreg::rq.fit(x, y, tau, "pfnb")$coefficients',
 }
+ALL_ROW_PEERS = {
+    "pinball-qr fn": pinball_qr_on_all_rows,
+    "quantreg fn": 'quantreg::rq.fit(x, y, tau, "fn")$coefficients',
+}
+"""The routes that are left when a subsample misses a rare category."""
 HUBER_PEERS = {"HuberRegressor": sklearn_huber, "MASS::rlm": "MASS::rlm(x, y)$coefficients"}
 
 

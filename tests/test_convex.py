@@ -1,7 +1,10 @@
 """Condensed and full convex fits, against each other and against outside oracles."""
 
+import os
+import signal
 from itertools import combinations
 
+import highspy
 import numpy as np
 import pandas as pd
 import pytest
@@ -159,3 +162,22 @@ def test_one_arm_tied_at_zero_needs_few_rows(edits):
     if not edits:
         dual = linprog(-y, A_eq=design.T, b_eq=np.zeros(8), bounds=(-0.6, 0.4))
         assert solution.objective == pytest.approx(-dual.fun / len(y), rel=1e-7)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sends a POSIX signal")
+def test_ctrl_c_inside_the_solver_ends_the_fit(monkeypatch):
+    real, runs = highspy.Highs.run, []
+
+    def interrupted(highs):
+        runs.append(highs)
+        highs.cbLogging.subscribe(lambda _: signal.raise_signal(signal.SIGINT))
+        return real(highs)
+
+    monkeypatch.setattr(highspy.Highs, "run", interrupted)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            fit(make_trial(11), "pinball")
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert len(runs) == 1

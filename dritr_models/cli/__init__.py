@@ -1,5 +1,7 @@
 """The `dritr` command. Each command imports the numerical stack only when it runs."""
 
+import logging
+import sys
 import warnings
 from importlib import import_module
 from typing import Any
@@ -29,6 +31,8 @@ class _Commands(click.Group):
                 shown.add(str(message))
                 click.echo(f"Note: {message}", err=True)
 
+        # Pyomo logs any exception that passes through it as an error, Ctrl-C included.
+        logging.getLogger("pyomo.core").addFilter(_is_no_interrupt)
         with warnings.catch_warnings():
             warnings.simplefilter("always", DritrWarning)
             warnings.showwarning = show
@@ -36,6 +40,10 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
             except DritrError as error:
                 raise click.ClickException(str(error)) from error
+
+
+def _is_no_interrupt(_: logging.LogRecord) -> bool:
+    return not isinstance(sys.exception(), KeyboardInterrupt)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -4,9 +4,11 @@ Every model is read into that form to be checked. Handing HiGHS the same arrays,
 through Pyomo's interface and reading the model again, halves the time of a small solve.
 """
 
+import signal
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import highspy
 import numpy as np
@@ -47,7 +49,7 @@ def run_highs(
     form: MatrixForm, options: Mapping[str, Option], seconds: float | None, start: Array | None
 ) -> Reply:
     """Solve once, with a new solver object: HiGHS keeps options and adds up time across solves."""
-    with _ONE_AT_A_TIME:
+    with _ONE_AT_A_TIME, _deferred_interrupt() as pressed:
         highs, lines = highspy.Highs(), list[str]()
         is_mip, is_large = bool(form.integer.any()), form.matrix.nnz > _LARGE
         settings = {**_COMMON, "qp_iteration_limit": 1000 + 5 * sum(form.matrix.shape), **options}
@@ -63,7 +65,9 @@ def run_highs(
         if start is not None and is_mip:
             known = np.flatnonzero(form.integer & np.isfinite(start)).astype(np.int32)
             highs.setSolution(len(known), known, start[known])
-        highs.HandleKeyboardInterrupt = is_mip or is_large
+        if is_mip or is_large:
+            for check in (highs.cbSimplexInterrupt, highs.cbIpmInterrupt, highs.cbMipInterrupt):
+                check.subscribe(lambda event: event.interrupt(pressed.is_set()))
         began = time.perf_counter()
         if highs.run() == highspy.HighsStatus.kError and highs.getModelStatus() == _Status.kNotset:
             highs.resetGlobalScheduler(True)  # an earlier solve had another number of threads
@@ -71,8 +75,6 @@ def run_highs(
         spent = time.perf_counter() - began
         status, info, solution = highs.getModelStatus(), highs.getInfo(), highs.getSolution()
         highs.clearCallbacks()
-        if status == _Status.kInterrupt:
-            raise KeyboardInterrupt
         return Reply(
             claim=_CLAIMS.get(status, Claim.OTHER),
             words=highs.modelStatusToString(status),
@@ -82,6 +84,22 @@ def run_highs(
             bound=info.mip_dual_bound if is_mip else None,
             row_duals=np.array(solution.row_dual) if solution.dual_valid else None,
         )
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """Hold Ctrl-C until HiGHS returns. Raised in a callback, it would pass for a solver's error."""
+    pressed, handler = threading.Event(), signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield pressed
+        return
+    signal.signal(signal.SIGINT, lambda *_: pressed.set())
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if pressed.is_set():
+            handler(signal.SIGINT, None)
 
 
 def _pass_model(highs: highspy.Highs, form: MatrixForm, origin: Array) -> None:
