@@ -132,7 +132,7 @@ def _check_target_is_transformed(estimator: Any) -> None:
         if transforms and "target" not in (getattr(part, "transform_input", None) or ()):
             raise InputError(
                 "This Pipeline would transform X but not target=. Build it with "
-                "transform_input=['target'] (scikit-learn 1.6 or later), or transform both first."
+                "transform_input=['target'], or transform both first."
             )
 
 
