@@ -24,7 +24,7 @@ def draw_agreement(comparison: pd.DataFrame) -> Figure:
                 label=words,
             )
         corner = float(cells["printed"].mean())
-        axes.axline((corner, corner), (corner + 1e-6, corner + 1e-6), color="0.6", lw=0.8)
+        axes.axline((corner, corner), slope=1, color="0.6", lw=0.8)
     _finish(figure, "printed", "measured")
     return figure
 
