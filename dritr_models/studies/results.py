@@ -57,8 +57,6 @@ class StudyResult:
         """
         keys = [*self.study.labels, "metric"]
         both = read_printed(self.study).merge(self.summary, on=keys)
-        # One draw has no error estimate, so it can neither agree nor differ.
-        both = both[both["se"].notna() | ~(both["printed_replications"] > 1)].copy()
         theirs = both["printed_se"].fillna(both["sd"] / np.sqrt(both["printed_replications"]))
         both["difference_se"] = np.hypot(both["se"], theirs)
         both["difference"] = both["mean"] - both["printed"]

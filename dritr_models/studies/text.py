@@ -17,8 +17,9 @@ def describe(
 ) -> str:
     """Every printed table beside ours, then whatever the paper has no figures for."""
     parts = [study.title]
+    judged = comparison["se"].notna() | ~(comparison["printed_replications"] > 1)
     for name, table in comparison.groupby("table", sort=False):
-        marks = table["agrees"].map({True: " ", False: "*"})
+        marks = (table["agrees"] | ~judged[table.index]).map({True: " ", False: "*"})
         printed = table["printed"].map(" ({:g})".format)
         parts.append(_lay_out(str(name), table, _estimates(table) + printed + marks, study))
     keys = [*study.labels, "metric"]
@@ -30,7 +31,9 @@ def describe(
         parts.append(_lay_out("With no printed figure", rest, cells, study))
     elif len(rest):
         parts.append(f"{len(rest):,} more figures have no printed counterpart: see summary.csv.")
-    if len(comparison):
+    if not judged.all():
+        parts.append("One replication has no Monte Carlo error. Run more to judge the agreement.")
+    elif len(comparison):
         parts += [_KEY, agreement.reset_index().to_string(index=False, formatters=_SHARE)]
     return "\n\n".join(parts)
 
