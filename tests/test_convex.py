@@ -13,6 +13,7 @@ from scipy.optimize import linprog, minimize
 from sklearn.linear_model import QuantileRegressor
 
 from dritr_models import Bounds, RobustALearner
+from dritr_models.core.arrays import sample_rows
 from dritr_models.solving import convex
 from dritr_models.solving.engine import Point
 
@@ -181,3 +182,10 @@ def test_ctrl_c_inside_the_solver_ends_the_fit(monkeypatch):
     finally:
         signal.signal(signal.SIGINT, previous)
     assert len(runs) == 1
+
+
+@pytest.mark.parametrize("count", [7, 101, 150, 12_345])
+def test_a_sample_repeats_no_row(count):
+    rows = sample_rows(count, 100)
+    assert len(rows) == min(count, 100)
+    assert rows[0] >= 0 and rows[-1] < count and (np.diff(rows) > 0).all()

@@ -1,12 +1,11 @@
 """The limits that docs/data.md states."""
 
-import time
-
 import numpy as np
 import pandas as pd
 import pytest
 
 from dritr_models import DRITR, InputError
+from dritr_models.solving import robust
 
 ROWS = 30_000
 
@@ -30,12 +29,11 @@ def categories(columns, levels):
         (lambda: categories(1, 3), {"c": 1, "algorithm": "exact", "budget": 0.1}, "at most 20,000"),
     ],
 )
-def test_a_refusal_is_quick_and_names_the_limit(table, parameters, message):
+def test_a_refusal_comes_first_and_names_the_limit(table, parameters, message, monkeypatch):
     X = table()
-    began = time.process_time()
+    monkeypatch.setattr(robust, "run_bsum", lambda *_: pytest.fail("the search began"))
     with pytest.raises(InputError, match=message):
         DRITR(**parameters).fit(X, effect=np.cos(np.arange(len(X))))
-    assert time.process_time() - began < 1
 
 
 def test_a_table_at_the_limits_is_read():

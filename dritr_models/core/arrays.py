@@ -29,9 +29,9 @@ def effective_size(weights: Array) -> float:
 
 
 def sample_rows(count: int, size: int) -> Index:
-    """About `size` of `count` rows, in order: the same ones on every call."""
+    """At most `size` different rows of `count`, in order: the same ones on every call."""
     if count <= size:
         return np.arange(count)
     # One row from each stretch, so neither sorted nor alternating rows bias the sample.
-    stretch = count / size
-    return ((np.arange(size) + np.random.default_rng(0).random(size)) * stretch).astype(np.intp)
+    edges = np.arange(size + 1) * count // size
+    return edges[:-1] + (np.random.default_rng(0).random(size) * np.diff(edges)).astype(np.intp)

@@ -22,6 +22,7 @@ from dritr_models.estimators.base import Learned, Task
 from dritr_models.estimators.robust_task import RobustTask
 from dritr_models.formulations.capacity import EditedRules, RateGap, hold_decisions, limit_decisions
 from dritr_models.formulations.editing import Edit, Reach
+from dritr_models.formulations.exact import check_exact
 from dritr_models.formulations.history import accept_state
 from dritr_models.solving.engine import Engine
 
@@ -192,6 +193,7 @@ class Limited:
 
     def _solve_exact(self, task: Any, engine: Engine, allocator: Allocator) -> Learned:
         """The MILP holds the limits itself. If it is cut short, the smoothed rule may be better."""
+        check_exact(len(self.trial), getattr(task, "c", 1.0), getattr(task, "k", 2.0))
         fits = []
         if engine.reach < Reach.ROWS:
             smoothed = replace(self, task=replace(task, algorithm="bsum"))
