@@ -9,6 +9,7 @@ import pyomo.environ as pyo
 from scipy import sparse
 
 from dritr_models.core.arrays import Array, Index
+from dritr_models.core.errors import SolverError
 from dritr_models.core.problems import ConvexProblem, Penalty, Quadratic
 from dritr_models.formulations.convex import build_convex, start_convex
 from dritr_models.formulations.editing import Reach
@@ -33,7 +34,14 @@ def newton_step(problem: ConvexProblem, engine: Engine, *, relax: bool) -> Step:
             x = limits.minimise(quadratic)
             if x is not None:
                 return limits.point(x)
-        return _model_step(problem, engine, quadratic, relax)
+        try:
+            return _model_step(problem, engine, quadratic, relax)
+        except SolverError:
+            # A step can be too steep for a solver. The descent then stops where it has got to, and
+            # the model that follows a relaxed descent reports any fault that is real.
+            if not (relax and problem.loss.is_sharp and _is_steep(quadratic)):
+                raise
+            return Point(quadratic.center)
 
     return step
 
@@ -91,6 +99,10 @@ class Limits:
 
     def point(self, x: Array) -> Point:
         return Point(x[self.theta], self.form.value(x) / self.rows)
+
+
+def _is_steep(quadratic: Quadratic) -> bool:
+    return quadratic.hessian is not None and quadratic.hessian.diagonal().max() > 100
 
 
 def _free_step(penalty: Penalty, quadratic: Quadratic) -> Point:
