@@ -309,3 +309,36 @@ def test_predict_needs_neither_pyomo_nor_scikit_learn():
     command = [sys.executable, "-c", script, "predict", str(RULE), "/dev/stdin"]
     output = subprocess.check_output(command, input=b"age,site,seen\n50,north,1970-01-01\n")
     assert output.endswith(b"1.75,drug\n")
+
+
+@pytest.mark.parametrize("state", ["hidden", "veryHidden"])
+def test_a_hidden_sheet_is_read_only_by_name(state, tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "trial.xlsx", engine="openpyxl") as book:
+        TRIAL[:3].to_excel(book, sheet_name="old", index=False)
+        TRIAL[:9].to_excel(book, sheet_name="data", index=False)
+        book.book.active, book.sheets["old"].sheet_state = 1, state
+    assert len(read_table(path)) == 9
+    assert len(read_table(path, Reading(sheet="old"))) == 3
+
+
+@pytest.mark.parametrize("extension", ["csv", *WRITERS])
+def test_the_text_na_stays_text(extension, tmp_path):
+    frame = pd.DataFrame({"Group": ["NA", "EU", "null"], "n": [1, 2, 3]})
+    (WRITERS | {"csv": pd.DataFrame.to_csv})[extension](frame, path := tmp_path / f"a.{extension}")
+    assert read_table(path).Group.tolist() == ["NA", "EU", "null"]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+def test_a_header_may_have_a_line_break(name, end, dritr):
+    wrapped = {x: f"{x}{end}(at entry)" for x in ("PID", "Age", "Clinic")}
+    trial = TRIAL.rename(columns=wrapped)
+    (trial.to_csv if name == "t.csv" else trial.to_excel)(name, index=False)
+    options = ["--outcome", "V5_PD_avg", "--treatment", "Group", "--method", "squared"]
+    options += ["--covariates", "Age (at entry),Clinic (at entry)"]
+    dritr("fit", name, *options, "--no-verdict", "--out", "r.json")
+    dritr("export", name, *options, "--out", "model.lp")
+    dritr("predict", "r.json", name, "--out", "out.csv")
+    written = pd.read_csv("out.csv")
+    assert written.columns[0].split() == ["PID", "(at", "entry)"]
+    assert written.score.tolist() == pytest.approx(load_rule("r.json").decision_function(trial))

@@ -116,8 +116,8 @@ def _respell(column: pd.Series, mark: Mark) -> pd.Series:
 
 
 def _texts(column: pd.Series) -> pd.Series:
-    """The cells that hold text. A spreadsheet's true numbers are never in doubt."""
+    """The cells that hold text. True numbers and value labels are never in doubt."""
     if isinstance(column.dtype, pd.StringDtype):
         return column
-    is_text = [isinstance(x, str) for x in column] if types.is_object_dtype(column) else []
+    is_text = [type(x) is str for x in column] if types.is_object_dtype(column) else []
     return column.astype(TEXT).where(is_text) if any(is_text) else pd.Series(dtype=TEXT)

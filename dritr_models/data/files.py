@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +10,21 @@ import pandas as pd
 
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import DritrWarning, InputError
-from dritr_models.data.cells import CodedLabel
 from dritr_models.data.decimals import with_plain_numbers
 from dritr_models.data.delimited import HEADER_ROWS, find_header, read_delimited
 from dritr_models.data.documents import FilePath
 from dritr_models.data.numerals import Mark
+from dritr_models.data.statistical import with_dates, with_labels
 from dritr_models.data.tables import find_name
 
 SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 STATISTICAL = {
-    ".dta": "read_dta",
-    ".sas7bdat": "read_sas7bdat",
-    ".xpt": "read_xport",
-    ".sav": "read_sav",
+    ".dta": ("stata", "read_dta"),
+    ".sas7bdat": ("sas", "read_sas7bdat"),
+    ".xpt": ("sas", "read_xport"),
+    ".sav": ("spss", "read_sav"),
+    ".zsav": ("spss", "read_sav"),
 }
 
 
@@ -83,21 +83,21 @@ def _read_cells(path: Path, reading: Reading) -> tuple[pd.DataFrame, pd.DataFram
     if reading.sheet is not None and suffix not in SPREADSHEETS:
         _note(f"--sheet does not apply to {path}, which is no workbook.")
     if suffix in STATISTICAL:
-        return *_read_statistical(path, STATISTICAL[suffix], reading.encoding), separator
+        return *_read_statistical(path, *STATISTICAL[suffix], reading.encoding), separator
     if suffix in SPREADSHEETS:
         cells = _read_spreadsheet(path, reading.sheet)
     elif suffix in PARQUET:
         frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
         cells = _numbered(frame.reset_index(drop=not any(frame.index.names)))
     else:
-        cells, separator = read_delimited(_decode(path, reading.encoding))
+        cells, separator = read_delimited(_decode(path.read_bytes(), path, reading.encoding))
     return cells, cells, separator
 
 
-def _decode(path: Path, encoding: str | None) -> str:
+def _decode(content: bytes, path: Path, encoding: str | None) -> str:
     from bs4 import UnicodeDammit
 
-    if not (content := path.read_bytes()):
+    if not content:
         raise InputError("it is empty.")
     named = [encoding] if encoding else []
     decoded = UnicodeDammit(content, named, user_encodings=["utf-8", "windows-1252"])
@@ -108,8 +108,13 @@ def _decode(path: Path, encoding: str | None) -> str:
 
 
 def _read_spreadsheet(path: Path, name: str | None) -> pd.DataFrame:
+    from python_calamine import SheetVisibleEnum
+
     with pd.ExcelFile(path, engine="calamine") as book:
-        names = book.sheet_names if name is None else [find_name(name, book.sheet_names, "Sheet")]
+        shown = {x.name for x in book.book.sheets_metadata if x.visible == SheetVisibleEnum.Visible}
+        names = [key for key in book.sheet_names if key in shown] or book.sheet_names
+        if name is not None:
+            names = [find_name(name, book.sheet_names, "Sheet")]
         sheets = pd.read_excel(book, names, header=None, dtype=object, na_filter=False)
     tables = [key for key, sheet in sheets.items() if min(sheet.shape) > 1] or names[:1]
     if len(tables) > 1:
@@ -121,25 +126,60 @@ def _read_spreadsheet(path: Path, name: str | None) -> pd.DataFrame:
 
 
 def _read_statistical(
-    path: Path, reader: str, encoding: str | None
+    path: Path, program: str, reader: str, encoding: str | None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The codes; and the values, with labels applied and SPSS's user-missing codes left empty."""
     import pyreadstat
 
-    read = partial(getattr(pyreadstat, reader), str(path), encoding=encoding)
-    codes, about = read(user_missing=True) if reader == "read_sav" else read()
+    # A transport file names no encoding. Latin-1 hands its bytes over unchanged, to decode here.
+    is_raw = bool(encoding) or reader == "read_xport"
+
+    def read(**options: bool) -> tuple[pd.DataFrame, Any]:
+        frame, about = getattr(pyreadstat, reader)(
+            str(path),
+            encoding="ISO-8859-1" if is_raw else None,
+            disable_datetime_conversion=True,  # it misses many formats, and misreads DTDATE
+            **options,
+        )
+        frame = frame.convert_dtypes()
+        for name, display_format in about.original_variable_types.items():
+            frame[name] = with_dates(frame[name], display_format, program)
+        return frame, about
+
+    codes, about = read(user_missing=True) if program == "spss" else read()
     values = read()[0] if about.missing_ranges else codes.copy()
-    for name, labels in about.variable_value_labels.items():
-        values[name] = _labelled(values[name], labels)
-    return _numbered(codes.convert_dtypes()), _numbered(values.convert_dtypes())
+    labels = about.variable_value_labels
+    if is_raw:
+        codes, values, labels = _decode_parts(codes, values, labels, path, encoding)
+    for name in labels:
+        values[name] = with_labels(values[name], labels[name])
+    return _numbered(codes), _numbered(values)
 
 
-def _labelled(codes: pd.Series, labels: dict[Any, str]) -> pd.Series:
-    """Codes as their labels. Among plain numbers, a label such as "refused" is no number."""
-    if not codes.dropna().isin(list(labels)).all() or len(set(labels.values())) < len(labels):
-        return codes.astype(object).replace(labels)
-    coded = pd.Index([CodedLabel(label, code) for code, label in labels.items()], dtype=object)
-    return pd.Series(pd.Categorical.from_codes(pd.Index(list(labels)).get_indexer(codes), coded))
+def _decode_parts(
+    codes: pd.DataFrame,
+    values: pd.DataFrame,
+    labels: dict[str, dict[Any, str]],
+    path: Path,
+    encoding: str | None,
+) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, dict[Any, str]]]:
+    """Decode names, cells and labels together, so that one encoding holds for them all."""
+    worded = codes.select_dtypes("string").columns
+    found = [*codes, *(x for name in worded for x in codes[name].unique())]
+    found += [x for pairs in labels.values() for pair in pairs.items() for x in pair]
+    raw = [x for x in found if isinstance(x, str) and not x.isascii()]
+    if not raw:
+        return codes, values, labels
+    decoded = _decode("\0".join(raw).encode("latin-1"), path, encoding).split("\0")
+    spelling = dict(zip(raw, decoded, strict=True))
+
+    def spell(x: Any) -> Any:
+        return spelling.get(x, x)
+
+    for frame in (codes, values):
+        frame[worded] = frame[worded].map(spell).astype("string")
+    labels = {spell(name): {spell(x): spell(y) for x, y in labels[name].items()} for name in labels}
+    return codes.rename(columns=spell), values.rename(columns=spell), labels
 
 
 def _numbered(frame: pd.DataFrame) -> pd.DataFrame:
