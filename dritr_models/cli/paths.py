@@ -14,7 +14,7 @@ OUTPUT = click.Path(dir_okay=False, path_type=Path)
 def check_outputs(
     outputs: list[Path | None], inputs: list[Path | None], solver: str | None = None
 ) -> None:
-    """Refuse, before any work, to write over an input, twice to one path, or into no folder.
+    """Refuse, before any work, a path that is an input, is given twice or cannot be written.
 
     A `solver` that names a profile is an input too.
     """
@@ -31,6 +31,8 @@ def check_outputs(
 
 
 def _check_output(path: Path, taken: list[Path]) -> None:
+    from dritr_models.data.documents import check_writable
+
     exists = path.exists()
     for other in taken:
         if path.resolve() == other.resolve() or (
@@ -39,3 +41,6 @@ def _check_output(path: Path, taken: list[Path]) -> None:
             raise InputError(f"Writing {path} would replace {other}. Choose another name.")
     if not path.resolve().parent.is_dir():
         raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+    check_writable(path)
+    if not (exists or os.access(path.resolve().parent, os.W_OK)):
+        raise InputError(f"Cannot write {path}: the folder {path.parent} is read-only.")

@@ -36,6 +36,7 @@ def predict(rule_file: Path, data: Path, out: Path | None) -> None:
         write_table(result, out, file.separator, file.decimal)
     else:
         write_csv(result, sys.stdout.buffer, file.separator, file.decimal)
+        sys.stdout.buffer.flush()  # so that a full disk is known before the summary
     summary = (
         f"{rule.arms[1]} for {treats.sum():,} of {len(treats):,} patients ({treats.mean():.1%})."
     )

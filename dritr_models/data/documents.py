@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -57,9 +58,20 @@ def explain_invalid(error: pydantic.ValidationError) -> str:
     )
 
 
+def check_writable(path: FilePath) -> None:
+    """Refuse a read-only file, which a rename would replace, as would an administrator's write."""
+    if os.path.isfile(path) and not (
+        os.access(path, os.W_OK) and os.stat(path).st_mode & stat.S_IWUSR
+    ):
+        raise InputError(
+            f"Cannot write {path}: it is read-only. Choose another name, or make it writable."
+        )
+
+
 @contextmanager
 def replacing(path: FilePath) -> Iterator[Path]:
     """A scratch path, with the same suffix, that becomes `path` only if the block succeeds."""
+    check_writable(path)
     target = Path(os.path.realpath(path))
     scratch = target.with_name(f".{secrets.token_hex(4)}{target.suffix}")
     try:
@@ -80,4 +92,4 @@ def replacing(path: FilePath) -> Iterator[Path]:
 
 def write_text(path: FilePath, text: str) -> None:
     with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8", newline="")  # Windows would double a \r\n
