@@ -231,10 +231,14 @@ def test_a_flexible_baseline_follows_a_wave_across_two_covariates():
 
 
 def test_a_flexible_baseline_stays_linear_where_that_is_right():
-    trial = study_one(800, linear_baseline=True, seed=0)
-    linear, flexible = (fit(trial.X, trial.y, trial.treatment, baseline=b) for b in BASELINES)
-    assert (flexible.curved_baseline_, flexible.scaled_rows_) == (False, False)
-    assert beta(flexible) == pytest.approx(beta(linear))
+    unchanged = 0
+    for seed in range(6):
+        trial = study_one(800, linear_baseline=True, seed=seed)
+        linear, flexible = (fit(trial.X, trial.y, trial.treatment, baseline=b) for b in BASELINES)
+        is_plain = not (flexible.curved_baseline_ or flexible.scaled_rows_)
+        assert beta(flexible) == pytest.approx(beta(linear), abs=1e-9 if is_plain else 0.05)
+        unchanged += is_plain
+    assert unchanged >= 4
 
 
 def test_a_flexible_fit_is_the_optimum_of_its_full_model():

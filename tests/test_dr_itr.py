@@ -1,15 +1,18 @@
 """DRITR and BSUM, against the paper's objective written out independently."""
 
+import copy
 import math
 import pickle
 
 import numpy as np
 import pytest
+import small_trials
 from scipy.optimize import minimize, minimize_scalar
 from sklearn.ensemble import RandomForestRegressor
+from sklearn.exceptions import NotFittedError
 from sklearn.neighbors import KNeighborsRegressor
 
-from dritr_models import DRITR, DritrError, DritrWarning, IntegerPoints, Sign
+from dritr_models import DRITR, DritrError, DritrWarning, InputError, IntegerPoints, Sign
 from dritr_models.studies.designs import mean_shift
 
 
@@ -188,3 +191,23 @@ def test_a_bad_parameter_is_named(parameters):
     X, effect = standardised(50, seed=16)
     with pytest.raises(DritrError, match=f"{next(iter(parameters))} must be"):
         DRITR(**parameters).fit(X, effect=effect)
+
+
+@pytest.mark.parametrize("edits", [[], [Sign("age", "+")]])
+def test_one_effect_for_everyone_gives_one_arm_for_everyone(edits):
+    X, y, arm = small_trials.draw(200, 3)
+    y = y - (arm - 0.5) * small_trials.true_effect(X) + 0.3 * arm
+    estimator = small_trials.fit("dr", X, y, arm.map({0: "pill", 1: "drip"}), edits=edits)
+    assert estimator.effect_model_ == "constant"
+    assert not estimator.coef_.any()
+    assert str(estimator.rule_) == "Give everyone drip."
+
+
+@small_trials.every_method
+def test_a_failed_refit_leaves_no_rule(method):
+    X, y, arm = small_trials.draw()
+    estimator = copy.copy(small_trials.reference(method))
+    with pytest.raises(InputError):
+        estimator.fit(X, y[:-1].to_numpy(), treatment=arm)
+    with pytest.raises(NotFittedError):
+        estimator.predict(X)

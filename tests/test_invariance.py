@@ -31,8 +31,7 @@ def test_units_order_and_labels_change_no_decision(method, seed, parameters):
     assert (decide(outcome * (y - 30), change=rescale) == expected).all()
     assert (decide(change=lambda table: table.sample(frac=1, random_state=seed)) == expected).all()
     assert (decide(change=lambda table: table.add_suffix(" (baseline)")) == expected).all()
-    if method in ("auto", "huber", "pinball"):  # for the others, column order deals the folds
-        assert (decide(change=lambda table: table.iloc[:, ::-1]) == expected).all()
+    assert (decide(change=lambda table: table.iloc[:, ::-1]) == expected).all()
     assert (decide(-y, 1 - arm, arms=(1, 0), higher_is_better=False) == 1 - expected).all()
     if not parameters:  # a budget is for the second arm alone
         agreement = np.mean(decide(y, 1 - arm) == 1 - expected)

@@ -9,7 +9,8 @@ from dritr_models.studies.designs import mixture
 
 
 def fit(trial, **parameters):
-    return PenalizedQLearner(**parameters).fit(trial.X, trial.y, treatment=trial.treatment)
+    learner = PenalizedQLearner(**parameters)
+    return learner.fit(trial.X, trial.y, treatment=trial.treatment, propensity=0.5)
 
 
 def lasso_effect(X, y, treated, weights, alpha):
@@ -62,7 +63,9 @@ def test_cross_validation_finds_the_effect_in_any_units():
     learner = fit(trial)
     assert set(learner.coef_.abs().nlargest(2).index) == {"x1", "x2"}
     assert learner.alpha_ == learner.alpha_risks_.idxmin()
-    rescaled = PenalizedQLearner().fit(trial.X, 1e4 * trial.y - 7, treatment=trial.treatment)
+    rescaled = PenalizedQLearner().fit(
+        trial.X, 1e4 * trial.y - 7, treatment=trial.treatment, propensity=0.5
+    )
     assert rescaled.alpha_ == pytest.approx(1e4 * learner.alpha_)
     assert rescaled.coef_.to_numpy() == pytest.approx(1e4 * learner.coef_.to_numpy(), rel=1e-4)
 
@@ -89,3 +92,14 @@ def test_no_effect_is_invented_for_a_category_seen_in_one_arm():
         learner = PenalizedQLearner(0.01)
         learner.fit(X, trial.y + 9 * rare, treatment=trial.treatment, propensity=0.5)
     assert learner.coef_["rare"] == 0
+
+
+@pytest.mark.parametrize("known", [True, False])
+def test_confounding_need_not_be_linear(known):
+    rng = np.random.default_rng(5)
+    X = rng.normal(size=(3000, 3))
+    chance = 0.15 + 0.7 * X[:, 0] ** 2 / (1 + X[:, 0] ** 2)
+    arm, effect = 1 * (rng.random(3000) < chance), 0.6 * X[:, 2] - 0.2
+    y = 4 * np.abs(X[:, 0]) + arm * effect + rng.normal(size=3000)
+    learner = PenalizedQLearner().fit(X, y, treatment=arm, propensity=chance if known else None)
+    assert np.mean(learner.predict(X) == (effect > 0)) > 0.88

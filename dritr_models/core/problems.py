@@ -25,24 +25,33 @@ class RuleSpace:
     center: Array
     spread: Array
     features: Array
-    """A column of ones, then the standardised features, for every patient that an edit can name."""
+    """A column of ones, then the features that `theta` multiplies, for every patient."""
     patients: Index
     """The position in the user's table of each row of `features`."""
     unit: float = 1.0
     """The size of one unit of ``features @ theta`` in the rule's own score."""
+    mixing: Array | None = None
+    """Takes `theta` to the coefficients of the standardised features, where the two differ."""
 
     @property
     def size(self) -> int:
         return len(self.names) + 1
 
+    def mix(self, standardised: Array) -> Array:
+        """Rows of standardised features, ones first, as `theta` multiplies them."""
+        return standardised if self.mixing is None else (self.mixing.T @ standardised.T).T
+
     def to_original(self, theta: Array) -> tuple[float, Array]:
         """The intercept and coefficients in the user's units."""
+        if self.mixing is not None:
+            theta = self.mixing @ theta[: self.size]
         coef = self.unit * theta[1 : self.size] / self.spread
         return float(self.unit * theta[0] - coef @ self.center), coef
 
     def to_scaled(self, intercept: float, coef: Array) -> Array:
         """The rule's part of `theta`."""
-        return np.append(intercept + coef @ self.center, coef * self.spread) / self.unit
+        theta = np.append(intercept + coef @ self.center, coef * self.spread) / self.unit
+        return theta if self.mixing is None else np.linalg.solve(self.mixing, theta).astype(float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,12 +171,12 @@ class RobustProblem:
         k: float = 2.0,
         alpha: float = 0.0,
     ) -> "RobustProblem":
-        """The problem for `features` (ones first) and each row's estimated `effect`."""
+        """The problem for standardised `features` (ones first) and each row's `effect`."""
         stakes = np.abs(effect) if effect.any() else np.ones(len(effect))  # no effect: treat no one
         order = np.argsort(stakes, kind="stable")
         shares = weights[order] / weights.sum()
         stakes = stakes[order]
-        signed = Design(((features, np.where(effect > 0, 1.0, -1.0)),)).rows(order)
+        signed = Design(((space.mix(features), np.where(effect > 0, 1.0, -1.0)),)).rows(order)
         scale = shares @ stakes
         penalty = Penalty.on_slopes(space.size, ridge=alpha)
         return cls(space, signed, stakes / scale, shares, rows[order], order, c, k, penalty)

@@ -1,4 +1,4 @@
-"""Splitting a trial into folds, whatever its row order, units, column names or arm labels."""
+"""Splitting a trial into folds, whatever its row order, arm labels or coding of covariates."""
 
 import numpy as np
 
@@ -9,10 +9,8 @@ from dritr_models.data.trial import Trial
 def independent_units(trial: Trial) -> tuple[Index, Array]:
     """A code for each row that its cluster and its copies share, and a key that sorts the codes."""
     irrational = 1 + np.sqrt(np.arange(2.0, trial.encoding.plain_count + 2)) % 1
-    place = trial.plain_features @ irrational
-    key = place + _standardised(
-        trial.benefit if trial.effect is None else trial.direction * trial.effect
-    )
+    place = trial.plain_features @ (trial.to_neutral @ irrational)
+    key = place + trial.signature
     if trial.clusters is not None:
         units = np.unique(trial.clusters, return_inverse=True)[1]
     else:
@@ -44,11 +42,6 @@ def assign_folds(trial: Trial, count: int, seed: int) -> Index:
     fold_of_unit = np.empty(len(order), dtype=np.intp)
     fold_of_unit[order[np.argsort(stratum, kind="stable")]] = np.arange(len(order)) % count
     return fold_of_unit[units]
-
-
-def _standardised(values: Array) -> Array:
-    centred = values - values.mean()
-    return centred / (centred.std() or 1.0)
 
 
 def _ranks(key: Array) -> Index:

@@ -92,6 +92,8 @@ class Rule:
 
     def __repr__(self) -> str:
         """The rule as a sum that can be worked out by hand."""
+        if not any(self.coefficients):
+            return f"Give everyone {self.arms[int(self.intercept > 0)]}."
         pairs = zip(self.coefficients, self.features, strict=True)
         terms = [(self.intercept, ""), *((c, f"× {_in_words(f)}") for c, f in pairs if c)]
         numbers = [f"{value:+.4g}" for value, _ in terms]

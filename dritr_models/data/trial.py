@@ -13,9 +13,11 @@ from dritr_models.core.arrays import Array, Index, Mask
 from dritr_models.core.design import Design
 from dritr_models.core.errors import InputError
 from dritr_models.core.problems import RuleSpace
+from dritr_models.data import coding
 from dritr_models.data.arms import Arms, check_arms, read_arms
 from dritr_models.data.cells import check_finite, read_labels, read_numbers, row_name
 from dritr_models.data.encoding import Encoding, learn_encoding
+from dritr_models.data.features import Feature
 from dritr_models.data.outcomes import check_varies, read_outcome
 from dritr_models.data.overlap import check_given_propensity
 from dritr_models.data.tables import align, as_frame, get_column
@@ -73,6 +75,43 @@ class Trial:
         """The standardised covariates, without the ones and without requested terms."""
         return self.features[:, 1 : self.encoding.plain_count + 1]
 
+    @cached_property
+    def signature(self) -> Array:
+        """Each row's benefit, or its given effect, standardised: it settles ties between rows."""
+        values = self.benefit if self.effect is None else self.direction * self.effect
+        centred = values - values.mean()
+        return centred / (centred.std() or 1.0)
+
+    @cached_property
+    def to_neutral(self) -> Array:
+        """Takes `plain_features` to columns that no recoding or reordering of them would change."""
+        return coding.for_learners(*self._coded(np.arange(self.encoding.plain_count + 1)))
+
+    @property
+    def neutral_features(self) -> Array:
+        return self.neutral(self.features)
+
+    def neutral(self, features: Array) -> Array:
+        """The neutral covariates of any rows in this trial's encoding."""
+        return (self.to_neutral.T @ features[:, 1 : self.encoding.plain_count + 1].T).T
+
+    @cached_property
+    def ridge_space(self) -> RuleSpace:
+        """The rules on all features, in coordinates that a ridge penalty treats alike."""
+        if self.whole is not None:
+            return self.whole.ridge_space
+        mixing = coding.for_ridge(self.encoding.features, self.features, self.weights)
+        return self.rule_space(np.arange(self.features.shape[1]), mixing=mixing)
+
+    def lasso_mixing(self, chosen: Index) -> Array | None:
+        """For `rule_space`: coordinates in which a coefficient of 0 means the commonest level."""
+        return coding.for_lasso(*(self.whole or self)._coded(chosen))
+
+    def _coded(self, chosen: Index) -> tuple[list[Feature], Array, Array, Array, Array]:
+        features = [self.encoding.features[j - 1] for j in chosen[1:]]
+        spread = self.encoding.spread[chosen[1:] - 1]
+        return features, self.columns(chosen), self.weights, spread, self.signature
+
     def columns(self, chosen: Index) -> Array:
         """Some columns of `features`, with no copy if they are the first few."""
         if chosen[-1] == len(chosen) - 1:
@@ -80,10 +119,12 @@ class Trial:
             return self.features if whole else self.features[:, : len(chosen)]
         return np.asfortranarray(self.features[:, chosen])
 
-    def rule_space(self, chosen: Index, unit: float = 1.0) -> RuleSpace:
+    def rule_space(
+        self, chosen: Index, unit: float = 1.0, mixing: Array | None = None
+    ) -> RuleSpace:
         """The space of rules on these columns. Edits can name every patient, even in a fold."""
         everyone, encoding, slopes = self.whole or self, self.encoding, chosen[1:] - 1
-        return RuleSpace(
+        space = RuleSpace(
             names=tuple(encoding.features[j].name for j in slopes),
             covariates=tuple(encoding.features[j].covariates for j in slopes),
             center=encoding.center[slopes],
@@ -91,7 +132,9 @@ class Trial:
             features=everyone.columns(chosen),
             patients=everyone.rows,
             unit=unit,
+            mixing=mixing,
         )
+        return replace(space, features=space.mix(space.features))
 
     def take(self, index: Index) -> "Trial":
         """A fold or a resample, with the same encoding. A repeated row becomes a heavier one."""

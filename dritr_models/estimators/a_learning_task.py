@@ -202,7 +202,7 @@ class ALearningTask:
         """Refuse a contrast that ties hold at 0 for everyone, and note one that is 0 for many."""
         trial = self.regression.trial
         share, value = _commonest(trial)
-        rows = trial.features[sample_rows(len(trial), _SAMPLE)][:, self.columns]
+        rows = self.regression.contrast[sample_rows(len(trial), _SAMPLE)]
         contrast = rows @ theta[: self.space.size] + self.options.cost / self.space.unit
         flat = float(np.mean(np.abs(contrast) < 1e-6))
         cause = f"{share:.0%} of the outcomes equal {value:g}, so this quantile is the same in both"
@@ -218,7 +218,8 @@ class ALearningTask:
 def _linear_problem(
     trial: Trial, columns: Index, baseline: Index, centred: Array, cost: float
 ) -> ConvexProblem:
-    design = Design.of((trial.columns(columns), centred), (trial.columns(baseline), None))
+    space, plain = trial.rule_space(columns), trial.columns(baseline)
+    design = Design.of((trial.columns(columns), centred), (plain, None))
     if design.width >= len(trial) and trial.whole is None:
         raise InputError(
             f"The contrast and baseline have {design.width} coefficients, but there are only "
@@ -226,12 +227,17 @@ def _linear_problem(
         )
     benefit = trial.benefit - cost * centred if cost else trial.benefit
     center, unit = _location_and_scale(benefit[sample_rows(len(trial), _SAMPLE)])
+    idle = _idle_columns(design, len(columns))
+    if idle:  # a level that only one arm has then shares the effect of the commonest level
+        space = trial.rule_space(columns, mixing=trial.lasso_mixing(columns))
+        design = Design.of((space.mix(trial.columns(columns)), centred), (plain, None))
+        idle = _idle_columns(design, len(columns))
     # A lasso weight, however small, holds a column at zero that adds nothing to the fit.
     lasso = np.zeros(design.width)
-    lasso[_idle_columns(design, len(columns))] = 1e-3
+    lasso[idle] = 1e-3
     names = ("intercept", *trial.encoding.names)
     return ConvexProblem(
-        space=trial.rule_space(columns, unit),
+        space=replace(space, unit=unit),
         design=design,
         target=(benefit - center) / unit,
         weights=trial.weights / len(trial),
@@ -247,9 +253,10 @@ def _made_flexible(
 ) -> tuple[Regression, dict[str, Setting]]:
     """Subtract the cross-fitted level from each row, and divide the row by its scale."""
     trial, problem = regression.trial, regression.problem
-    contrast, plain = trial.columns(regression.columns), trial.columns(baseline)
+    contrast, plain = regression.contrast, trial.columns(baseline)
+    in_baseline = trial.to_neutral[baseline[1:] - 1].any(axis=0)
     fitted = fit_baseline(
-        plain[:, 1:],
+        trial.neutral_features[:, in_baseline],
         Design(((contrast, centred),)),
         problem.target,
         trial.weights,

@@ -132,13 +132,12 @@ class RuleEstimator(BaseEstimator):
 
     def fit_trial(self, trial: Trial, engine: Engine | None = None) -> Self:
         """Fit to a trial from `read`, or to some of its rows. Notes go to `notes_` alone."""
+        self._forget()
         task, engine = self._start(trial, engine)
         learned = task.solve(engine)
         assert learned.point.original is not None
         solution = replace(learned.solution, seconds=engine.clock.elapsed)
         blank = self._blank_rule(trial, task, learned.aim, learned.settings)
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
         self.rule_ = blank.with_coefficients(learned.point.original, solution)
         self.solution_, self.notes_, self.trial_ = solution, (*trial.notes, *learned.notes), trial
         self.feature_names_in_ = np.array(trial.encoding.columns, dtype=object)
@@ -201,7 +200,13 @@ class RuleEstimator(BaseEstimator):
         check_choice("missing_outcome", self.missing_outcome, ("drop", "weight"))
         as_edits(self.edits)
 
+    def _forget(self) -> None:
+        """Drop the last fit, so that a refit that fails leaves no stale rule in use."""
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+
     def _fit_and_warn(self, X: Any, y: Any, **arguments: Any) -> Self:
+        self._forget()
         engine = Engine.configure(self.solver, self.time_limit, self.condense)
         self.fit_trial(self.read(X, y, **arguments), engine)
         warn_of(self.notes_)

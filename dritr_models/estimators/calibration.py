@@ -119,6 +119,7 @@ class CalibratedDRITR(RuleEstimator):
         target_weight: Any = None,
     ) -> Self:
         """Give the rule that `fit` would, from a path of `fit_path` or an earlier fit's `path_`."""
+        self._forget()
         engine = Engine.configure(self.solver, self.time_limit, self.condense)
         self._check_parameters()
         self._check_path(path)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
-from dritr_models.core.arrays import Array, effective_size
+from dritr_models.core.arrays import Array, Mask, effective_size
 from dritr_models.core.checks import listing
 from dritr_models.core.problems import RobustProblem, RuleSpace
 from dritr_models.data.overlap import check_arms_mix
@@ -31,13 +31,18 @@ _ALPHA_PER_FEATURE = 0.5
 class Population:
     """Weighted rows that stand for the target, with their effects before any cost."""
 
+    source: Trial
     features: Array
     effect: Array
     weights: Array
 
     @property
     def covariates(self) -> Array:
-        return self.features[:, 1:]
+        return self.source.neutral(self.features)
+
+    def treats(self, thetas: Array) -> Mask:
+        """Each row's decision under each rule."""
+        return self.source.ridge_space.mix(self.features) @ thetas.T > 0
 
     def corrected(self, correction: Correction | None) -> "Population":
         if correction is None:
@@ -47,7 +52,7 @@ class Population:
     def values(self, thetas: Array, cost: float) -> Array:
         """The mean benefit of each rule over treating no one."""
         stakes = self.weights * (self.effect - cost) / self.weights.sum()
-        return stakes @ (self.features @ thetas.T > 0)
+        return stakes @ self.treats(thetas)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +86,7 @@ class TargetModel:
         both, ratio = self.comparison, self.comparison.ratio
         ours, predicted = both.source_rows, self.effects.predict(self._covariates)
         return Population(
+            both.source,
             np.vstack([both.source.features[ours], both.tamed]),
             np.append(self.effects.held_out[ours], predicted),
             self._toward_target(ratio.pool.weights, expit(ratio.held_out)),
@@ -94,11 +100,11 @@ class TargetModel:
         return replace(self.pooled, weights=weights)
 
     def smoothed(self, rows: Population, count: int, rng: np.random.Generator) -> Population:
-        encoding = self.comparison.source.encoding
-        plain = rows.covariates[:, : encoding.plain_count]
-        drawn, parents = draw_smoothed(plain, rows.weights, count, rng)
-        features = with_terms(encoding, drawn, rows.features[parents])
-        return Population(features, self.effects.predict(drawn), np.ones(count))
+        source = self.comparison.source
+        drawn, parents = draw_smoothed(rows.covariates, rows.weights, count, rng)
+        plain = drawn @ np.linalg.inv(source.to_neutral)
+        features = with_terms(source.encoding, plain, rows.features[parents])
+        return Population(source, features, self.effects.predict(drawn), np.ones(count))
 
     def correction(self, fold: int | None) -> Correction | None:
         """The change in effect that the target's outcomes show, without those of `fold`."""
@@ -129,7 +135,7 @@ class TargetModel:
             noise = np.average(residual**2, weights=source.weights)
         contrast = treated - target_propensity(target)[rows]
         prior = Prior.from_source(
-            source.plain_features, self.effects.held_out, source.weights, noise
+            source.neutral_features, self.effects.held_out, source.weights, noise
         )
         return Evidence(covariates, effect, contrast, surprise, np.flatnonzero(wild)), prior
 
@@ -145,7 +151,7 @@ class TargetModel:
 
     @property
     def _covariates(self) -> Array:
-        return self.comparison.tamed[:, 1 : self.comparison.source.encoding.plain_count + 1]
+        return self.comparison.source.neutral(self.comparison.tamed)
 
     def _toward_target(self, weights: Array, chance: Array) -> Array:
         """A blend of all rows, reweighted, and of the target's own, which need no model.
@@ -163,7 +169,7 @@ def target_propensity(target: Trial) -> Array:
     if target.propensity is not None:
         return target.propensity
     check_arms_mix(target)
-    odds = sparse_log_odds(target.plain_features, target.treated, target.weights)
+    odds = sparse_log_odds(target.neutral_features, target.treated, target.weights)
     return expit(odds).clip(0.05, 0.95)
 
 
@@ -240,6 +246,6 @@ def _with_patients(space: RuleSpace, features: Array, kept: slice) -> RuleSpace:
     names = space.patients.max() + 1 + np.arange(len(features))
     return replace(
         space,
-        features=np.vstack([space.features[kept], features]),
+        features=np.vstack([space.features[kept], space.mix(features)]),
         patients=np.append(space.patients[kept], names),
     )

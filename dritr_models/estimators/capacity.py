@@ -19,7 +19,7 @@ from dritr_models.data.rules import Setting
 from dritr_models.data.trial import Trial
 from dritr_models.estimators.allocation import Allocator, Grouping, Patients
 from dritr_models.estimators.base import Learned, Task
-from dritr_models.estimators.robust_task import RobustTask
+from dritr_models.estimators.robust_task import ROUNDING_SLOPE, RobustTask
 from dritr_models.formulations.capacity import EditedRules, RateGap, hold_decisions, limit_decisions
 from dritr_models.formulations.editing import Edit, Reach
 from dritr_models.formulations.exact import check_exact
@@ -28,7 +28,7 @@ from dritr_models.solving.engine import Engine
 
 _PRICES, _CLOSE_ENOUGH = 5, 0.01
 _MOVED = "The rule was then moved to meet the limits on who is treated."
-_RIDGE, _ROUNDING_SLOPE = 1.0, 1e-5
+_RIDGE = 1.0
 _WEAK = (
     "The data show no difference between patients in the effect of treatment, so the ranking that "
     "decides who is treated within the budget is weak."
@@ -242,20 +242,18 @@ class Limited:
 
     @cached_property
     def _fitting(self) -> Patients:
-        return Patients(self.trial.columns(self.columns), self.trial.weights)
+        return Patients(self.space.mix(self.trial.columns(self.columns)), self.trial.weights)
 
     def _allocator(self, engine: Engine) -> Allocator:
         """The limits hold on the usable rows, and also on the user's whole table."""
         populations = [(self._fitting, self.trial.groups)]
         if (table := self.trial.table) is not None:
-            features = table.features(self.trial.encoding)[:, self.columns]
+            features = self.space.mix(table.features(self.trial.encoding)[:, self.columns])
             populations.append((Patients(features, table.weights), table.groups))
         capped = [patients for patients, _ in populations]
         if (audience := getattr(self.task, "audience", None)) is not None:
             weights = getattr(self.task, "audience_weights", None)
-            features = (
-                audience if audience.shape[1] == len(self.columns) else audience[:, self.columns]
-            )
+            features = self.space.mix(audience)
             capped = [Patients(features, np.ones(len(audience)) if weights is None else weights)]
         groupings = [
             Grouping(gap, patients, groups[gap.column])
@@ -290,7 +288,7 @@ def _ranks_no_one(settings: dict[str, Setting]) -> bool:
 
 
 def _is_flat(theta: Array) -> bool:
-    return bool(np.abs(theta[1:]).max(initial=0) < _ROUNDING_SLOPE)
+    return bool(np.abs(theta[1:]).max(initial=0) < ROUNDING_SLOPE)
 
 
 def _ridge_ranking(patients: Patients, scores: Array) -> Array:

@@ -82,7 +82,7 @@ class DRITR(RuleEstimator):
             return task(effect - self.cost, settings={"effect_model": "given"})
         nuisance = fit_nuisance(trial, seed, self.effect_model)
         return task(
-            nuisance.effect.held_out - self.cost,
+            nuisance.effect_to_follow.held_out - self.cost,
             scores=nuisance.effect_score - self.cost,
             folds=nuisance.folds,
             settings={"effect_model": nuisance.effect.name},

@@ -60,7 +60,8 @@ def judge_as_paper(
 ) -> tuple[Candidate, Calibration]:
     """CTE-DR-ITR for covariates only, and RCT-DR-ITR for a trial: the best rule on the sample."""
     target = model.comparison.target
-    treats, shares = target.features @ path.thetas.T > 0, target.weights / target.weights.sum()
+    treats = path.space.mix(target.features) @ path.thetas.T > 0
+    shares = target.weights / target.weights.sum()
     if model.has_outcomes:
         chance = target_propensity(target)
         followed = treats == target.treated[:, None]
@@ -73,7 +74,9 @@ def judge_as_paper(
         influence = weights * (benefit[:, None] - values)
         measure = "inverse-probability-weighted outcome (RCT-DR-ITR)"
     else:
-        effect = model.effects.predict(target.plain_features) - path.grid.cost
+        effect = (
+            model.effects.predict(model.comparison.source.neutral(target.features)) - path.grid.cost
+        )
         values = (shares * effect) @ treats
         influence = shares[:, None] * (effect[:, None] * treats - values)
         measure = "mean predicted benefit (CTE-DR-ITR)"
@@ -115,9 +118,10 @@ def judge_held_out(field: Field, shift: Shift) -> tuple[Candidate, Calibration]:
     scores = _HeldOut.of(field, list(candidates), corrected if findings else model.pooled)
     winner, reason = _choose(scores, findings)
     target = model.comparison.target
+    features = field.path.space.mix(target.features)
     table = pd.DataFrame(
         [
-            (x.c, x.alpha, np.average(target.features @ x.theta > 0, weights=target.weights))
+            (x.c, x.alpha, np.average(features @ x.theta > 0, weights=target.weights))
             for x in candidates.values()
         ],
         pd.Index(candidates, name="candidate"),
@@ -144,7 +148,7 @@ class _HeldOut:
         treats, seen = np.zeros((len(folds), len(names))), np.zeros(len(folds), dtype=bool)
         for fold in progress(np.unique(folds).tolist(), "Judging candidates"):
             held, fitted = folds == fold, field.fit(fold)
-            treats[held] = rows.features[held] @ np.array([fitted[x].theta for x in names]).T > 0
+            treats[held] = rows.treats(np.array([fitted[x].theta for x in names]))[held]
             seen |= held
             if field.search.engine.clock.has_used(JUDGING_SHARE):
                 break

@@ -99,7 +99,11 @@ class _QuantileTask:
 
     @property
     def space(self) -> RuleSpace:
-        return self.trial.rule_space(self.columns)
+        return self.trial.ridge_space
+
+    @cached_property
+    def _features(self) -> Array:
+        return self.space.mix(self.trial.features)
 
     @cached_property
     def effect(self) -> Array:
@@ -191,7 +195,7 @@ class _QuantileTask:
 
     def _sharp_run(self, runs: list[Run], search: Search) -> Run:
         """BSUM on a very steep ramp, from the best rule that a direct search finds."""
-        features, starts = self.trial.features, np.array([run.point.theta for run in runs])
+        features, starts = self._features, np.array([run.point.theta for run in runs])
         guide = find_guide(self.criterion, self.trial, self.chance.values, self.seed)
         must_stop = search.engine.clock.has_used
         theta = climb(self.criterion, features, guide, starts, search.rng, must_stop)
@@ -242,7 +246,7 @@ class _QuantileTask:
         )
 
     def _quantile(self, theta: Array) -> float:
-        return self.criterion.quantile(self.trial.features @ theta > 0)
+        return self.criterion.quantile(self._features @ theta > 0)
 
     def _reached(self, run: Run) -> float:
         return self._quantile(self._plain(run.risk.problem, run.point).theta)

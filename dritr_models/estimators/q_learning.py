@@ -1,14 +1,12 @@
 """Q-learning by l1-penalised least squares: the l1-PLS comparator of Mo, Qi and Liu (2021)."""
 
 import math
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import lasso_path
+from sklearn.linear_model import lars_path_gram
 
 from dritr_models.core.arrays import Array, Index, sample_rows
 from dritr_models.core.checks import check_choice
@@ -24,7 +22,7 @@ from dritr_models.estimators.base import Learned, RuleEstimator
 from dritr_models.estimators.dr_itr import read_alpha
 from dritr_models.formulations.editing import Reach
 from dritr_models.nuisance.effects import FOLDS
-from dritr_models.nuisance.learners import TRAINING_ROWS
+from dritr_models.nuisance.learners import TRAINING_ROWS, DefaultLearner
 from dritr_models.nuisance.propensity import find_propensity
 from dritr_models.solving.convex import solve_convex
 from dritr_models.solving.engine import Engine, Point
@@ -32,13 +30,15 @@ from dritr_models.solving.forms import describe_convex
 from dritr_models.solving.steps import newton_step
 
 _AIM = "the best mean outcome, if that is linear in the features within each arm"
+_JITTER = 1e-8
+"""A trace of ridge, which keeps the path defined where columns are dependent."""
 _GRID = np.geomspace(1, 1e-3, 31)
 """The penalties to try, as shares of the smallest one that leaves no slope."""
 
 
 @dataclass(repr=False, eq=False)
 class PenalizedQLearner(RuleEstimator):
-    """Fit ``y = baseline(x) + (treated - share treated) * effect(x)`` by the lasso.
+    """Fit ``y = baseline(x) + (treated - propensity) * effect(x)`` by the lasso.
 
     Both parts are linear in the features. The rule treats where the effect is positive.
 
@@ -55,10 +55,13 @@ class PenalizedQLearner(RuleEstimator):
         read_alpha(self.alpha)
 
     def _prepare(self, trial: Trial, seed: int) -> "_Lasso":
-        find_propensity(trial)  # the fit needs none, but must not extrapolate over a gap in overlap
+        chance = find_propensity(trial)
         columns, weights = np.arange(trial.features.shape[1]), trial.weights / len(trial)
-        centred = trial.treated - weights @ trial.treated
-        design = Design.of((trial.features, centred), (trial.features, None))
+        centred = trial.treated - chance.values
+        centred -= weights @ centred
+        space = trial.rule_space(columns, mixing=trial.lasso_mixing(columns))
+        features = space.mix(trial.features)
+        design = Design.of((features, centred), (features, None))
         alpha = read_alpha(self.alpha)
         if alpha == 0 and design.width >= len(trial) and trial.whole is None:
             raise InputError(
@@ -66,10 +69,13 @@ class PenalizedQLearner(RuleEstimator):
                 "usable rows. Use an alpha above 0, or fewer covariates."
             )
         target = trial.benefit - self.cost * centred
+        if np.ptp(chance.values):  # then a baseline that is not linear would drown the effect
+            learner = DefaultLearner(trial.neutral_features, assign_folds(trial, FOLDS, seed), seed)
+            target = target - learner.cross_fit(trial.benefit, trial.weights).held_out
         target = target - weights @ target
         unit = math.sqrt(weights @ target**2) or 1.0
         problem = ConvexProblem(
-            space=trial.rule_space(columns, unit),
+            space=replace(space, unit=unit),
             design=design,
             target=target / unit,
             weights=weights,
@@ -82,7 +88,7 @@ class PenalizedQLearner(RuleEstimator):
         idle = _idle_columns(design)
         prices = np.outer([math.sqrt(weights @ centred**2), 1.0], columns > 0).ravel()
         prices[idle] = 10.0
-        return _Lasso(trial, columns, problem, prices, idle, alpha, seed)
+        return _Lasso(trial, columns, problem, prices, idle, alpha, seed, chance.notes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +101,7 @@ class _Lasso:
     idle: Index
     alpha: float | None
     seed: int
+    notes: tuple[str, ...]
 
     @property
     def space(self) -> RuleSpace:
@@ -110,7 +117,9 @@ class _Lasso:
         fit = solve_convex(problem, engine)
         point = fit.point if engine.edits else _with_exact_zeros(problem, fit.point)
         solution = describe_convex(fit, engine, self.problem.unit, len(self.trial))
-        return Learned(point, solution, _AIM, {"alpha": alpha}, self._notes(), attributes)
+        return Learned(
+            point, solution, _AIM, {"alpha": alpha}, self.notes + self._notes(), attributes
+        )
 
     def write(self, engine: Engine, **options: Any) -> tuple[Any, str, dict[str, Setting]]:
         check_choice("form", options.get("form", "convex"), ["convex"])
@@ -158,9 +167,7 @@ class _Lasso:
                 [newton_step(one, engine, relax=False)(error).theta for one in problems]
             )
         columns, target, on_intercepts = self._without_intercepts(part)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # only at penalties far too small
-            slopes = lasso_path(columns, target, alphas=alphas / self.space.unit)[1].T
+        slopes = _lasso_path(columns, target, alphas / self.space.unit)
         thetas, shrunk = np.empty((len(alphas), len(self.prices))), self.prices > 0
         thetas[:, shrunk] = slopes / self.prices[shrunk]
         thetas[:, ~shrunk] = on_intercepts[:, -1] - slopes @ on_intercepts[:, :-1].T
@@ -179,6 +186,20 @@ class _Lasso:
     def _notes(self) -> tuple[str, ...]:
         unknown = ", ".join(self.space.names[j - 1] for j in self.idle if j < self.space.size)
         return (f"One arm has too few rows to estimate, so left at 0: {unknown}.",) * bool(unknown)
+
+
+def _lasso_path(columns: Array, target: Array, alphas: Array) -> Array:
+    """The lasso's slopes at each penalty. They are linear between the knots of its path."""
+    gram = columns.T @ columns
+    gram += _JITTER * len(target) * np.eye(len(gram))
+    knots, _, path = lars_path_gram(
+        *(target @ columns, gram),
+        n_samples=len(target),
+        alpha_min=alphas.min(),
+        method="lasso",
+        max_iter=10 * len(gram),
+    )
+    return np.array([np.interp(alphas, knots[::-1], slopes[::-1]) for slopes in path]).T
 
 
 def _with_exact_zeros(problem: ConvexProblem, point: Point) -> Point:

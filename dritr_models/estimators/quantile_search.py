@@ -74,8 +74,8 @@ def find_guide(criterion: Criterion, trial: Trial, propensity: Array, seed: int)
     The criterion compares raw outcomes, so it has many peaks of nearly one height. This rule uses
     a baseline model, and tells which of them is least likely to be noise.
     """
-    features, centred = trial.features, trial.treated - propensity
-    learner = DefaultLearner(trial.plain_features, assign_folds(trial, FOLDS, seed), seed)
+    features, centred = trial.ridge_space.mix(trial.features), trial.treated - propensity
+    learner = DefaultLearner(trial.neutral_features, assign_folds(trial, FOLDS, seed), seed)
     gram = Design.dense(features).gram(trial.weights * centred**2) + np.eye(features.shape[1])
     ordered = criterion.benefit[criterion.order]
     shares = np.append(0.0, np.cumsum(trial.weights[criterion.order])) / len(trial)
@@ -103,7 +103,7 @@ def climb(
     A smooth loss cannot see single rows change sides. Here a few chains each try several steps at
     once, and keep the one that does most toward passing the best quantile so far.
     """
-    whitened, to_theta, from_theta = _whiten(features)
+    whitened, to_theta, from_theta = _whiten(features, criterion.benefit)
     starts = np.vstack([np.tile(guide, (_CHAINS - len(starts), 1)), starts])
     chains, everyone = _unit(starts @ from_theta), np.arange(_CHAINS)
     quantiles = [criterion.quantile(features @ start > 0) for start in starts]
@@ -133,13 +133,15 @@ def climb(
     return best
 
 
-def _whiten(features: Array) -> tuple[Array, Array, Array]:
+def _whiten(features: Array, benefit: Array) -> tuple[Array, Array, Array]:
     """Uncorrelated features, one to a row, and the maps between their coefficients and `theta`."""
     variances, axes = np.linalg.eigh(features.T @ features / len(features))
     kept = variances > 1e-9 * variances[-1]
     axes, spread = axes[:, kept], np.sqrt(variances[kept])
-    # An axis's sign is arbitrary, and rounding must not choose it.
-    axes = axes * np.where(np.sqrt(np.arange(2, len(axes) + 2)) @ axes < 0, -1.0, 1.0)
+    # An axis's sign is arbitrary, and neither rounding nor the covariates' coding must choose it.
+    axes = axes * np.where(
+        (1.0 + np.unique(benefit, return_inverse=True)[1]) @ features @ axes < 0, -1.0, 1.0
+    )
     return ((axes / spread).T @ features.T).astype(np.float32), axes / spread, axes * spread
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from dritr_models.core.arrays import Array, Index, effective_size, sample_rows
 from dritr_models.core.checks import check_choice, check_count
-from dritr_models.core.errors import InputError
+from dritr_models.core.errors import InfeasibleError, InputError
 from dritr_models.core.problems import RobustProblem, RuleSpace
 from dritr_models.core.risk import RampRisk
 from dritr_models.core.solution import Status
@@ -20,6 +20,7 @@ from dritr_models.data.trial import Trial
 from dritr_models.estimators.base import Learned
 from dritr_models.formulations.convex import build_majorant
 from dritr_models.formulations.editing import Reach
+from dritr_models.formulations.edits import Fix
 from dritr_models.formulations.exact import build_exact, check_exact
 from dritr_models.formulations.joint import build_joint
 from dritr_models.nuisance.effects import FOLDS
@@ -33,6 +34,8 @@ ALPHAS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 _SEARCH_ROWS = 20_000
 """Starts and penalties are compared on at most this many rows."""
 _FEW_ROWS = 20
+ROUNDING_SLOPE = 1e-5
+"""A standardised slope below this is a solver's last digits."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +64,7 @@ class RobustTask:
 
     @property
     def space(self) -> RuleSpace:
-        return self.trial.rule_space(self.columns)
+        return self.trial.ridge_space
 
     def problem(self) -> RobustProblem:
         trial = self.trial
@@ -125,7 +128,7 @@ class RobustTask:
         run = search.robust(sample)
         if len(rows) < len(self.trial):
             run = search.transfer(run, problem)
-        return search.finish(run, effort), attributes
+        return _without_rounding(search.finish(run, effort), search), attributes
 
     def _describe(self, problem: RobustProblem) -> tuple[str, dict[str, Setting]]:
         aim = "the best mean outcome"
@@ -155,3 +158,20 @@ class RobustTask:
                     "the rule rests on very few rows. Consider a smaller c."
                 )
         return tuple(notes)
+
+
+def _without_rounding(run: Run, search: Search) -> Run:
+    """A rule that gives everyone one arm has no slopes, unless an edit calls for them."""
+    problem, point, engine = run.risk.problem, run.point, search.engine
+    if not 0 < np.abs(point.theta[1:]).max() < ROUNDING_SLOPE * min(abs(point.theta[0]), 1.0):
+        return run
+    if not engine.edits:
+        theta = np.append(point.theta[0], np.zeros(len(point.theta) - 1))
+        original = np.append(*problem.space.to_original(theta))
+        return replace(run, point=replace(point, theta=theta, original=original))
+    edits = (*engine.edits, *(Fix(name, 0) for name in problem.space.names))
+    try:
+        flat = replace(search, engine=engine.with_edits(edits, problem.space))
+        return flat.finish(flat.run(problem, run), Effort())
+    except InfeasibleError:
+        return run

@@ -64,14 +64,14 @@ class SourceEffects:
     name: str
     held_out: Array
     predict: Callable[[Array], Array]
-    """For new standardised covariates."""
+    """For new covariates, in the source's neutral coordinates."""
     notes: tuple[str, ...] = ()
 
     @classmethod
     def fit(cls, trial: Trial, seed: int, effect_model: Any) -> "SourceEffects":
         if trial.effect is None:
             nuisance = fit_nuisance(trial, seed, effect_model)
-            folds, model, notes = nuisance.folds, nuisance.effect, nuisance.notes
+            folds, model, notes = nuisance.folds, nuisance.effect_to_follow, nuisance.notes
         elif effect_model is not None:
             raise InputError("Give effect= or effect_model, not both: one would be ignored.")
         else:
@@ -81,13 +81,13 @@ class SourceEffects:
                 trial.direction * trial.effect,
                 (),
             )
-            learner = DefaultLearner(trial.plain_features, folds, seed)
+            learner = DefaultLearner(trial.neutral_features, folds, seed)
             model = CrossFit("given", given, learner.cross_fit(given, trial.weights).predict)
         return cls(trial, folds, seed, model.name, model.held_out, _portable(model), notes)
 
-    @cached_property
+    @property
     def space(self) -> RuleSpace:
-        return self.trial.rule_space(np.arange(self.trial.features.shape[1]))
+        return self.trial.ridge_space
 
     @cached_property
     def midpoint(self) -> CrossFit | None:
@@ -96,7 +96,7 @@ class SourceEffects:
         level = trial.benefit - (trial.treated - 0.5) * self.held_out
         if np.isnan(level).any():
             return None
-        learner = DefaultLearner(trial.plain_features, self.folds, self.seed)
+        learner = DefaultLearner(trial.neutral_features, self.folds, self.seed)
         model = learner.cross_fit(level, trial.weights)
         return CrossFit(model.name, model.held_out, _portable(model))
 
@@ -162,7 +162,8 @@ class RulePath:
         """Every rule's score for each patient: one column per rule."""
         encoding = self.effects.trial.encoding
         frame = as_frame(X, encoding.columns)
-        return pd.DataFrame(encoding.transform(frame)[0] @ self.thetas.T, frame.index, self.index)
+        features = self.space.mix(encoding.transform(frame)[0])
+        return pd.DataFrame(features @ self.thetas.T, frame.index, self.index)
 
 
 def rough_search(engine: Engine, seed: int) -> Search:

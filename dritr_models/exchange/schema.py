@@ -108,6 +108,7 @@ class Patients(Record):
     unit: _Positive
     positions: _Positions
     features: list[list[float]]
+    mixing: list[list[float]] | None = None
 
     @classmethod
     def of(cls, space: RuleSpace) -> Self:
@@ -118,12 +119,14 @@ class Patients(Record):
             unit=float(space.unit),
             positions=space.patients.tolist(),
             features=space.features.tolist(),
+            mixing=None if space.mixing is None else space.mixing.tolist(),
         )
 
     def to_space(self, rule: Rule) -> RuleSpace:
         names = tuple(feature.name for feature in rule.features)
         if len(set(names)) < len(names) or len(self.covariates) != len(names):
             raise ValueError("each feature needs a name of its own, and its covariates")
+        size = len(names) + 1
         return RuleSpace(
             names=names,
             covariates=tuple(map(tuple, self.covariates)),
@@ -132,6 +135,7 @@ class Patients(Record):
             features=_array("features", self.features, len(self.positions), len(names) + 1),
             patients=_positions(self.positions),
             unit=self.unit,
+            mixing=_array("mixing", self.mixing, size, size) if self.mixing else None,
         )
 
 

@@ -5,6 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+import numpy as np
 import pyomo.environ as pyo
 from pyomo.core.base.var import IndexedVar
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
@@ -64,11 +65,12 @@ def linear(coefficients: Iterable[float], variables: Iterable[Any]) -> LinearExp
 def add_rule(model: pyo.ConcreteModel, origin: Origin, extra_names: Sequence[str] = ()) -> None:
     """Declare the rule, in the user's units and in the standardised ones that the rows use.
 
-    With each feature's centre m and spread s, and the outcome's unit u::
+    With each feature's centre m and spread s, the outcome's unit u, and t = mixing @ theta::
 
-        theta[j] = s[j] * coef[j] / u                           tie[j]
-        theta[0] = intercept / u + sum_j m[j] / s[j] * theta[j] tie[0]
+        t[j] = s[j] * coef[j] / u                           tie[j]
+        t[0] = intercept / u + sum_j m[j] / s[j] * t[j]     tie[0]
 
+    t is `theta` itself, but within a category or a term that is penalised.
     `theta` goes on with any coefficients that are not part of the rule.
     """
     space = origin.space
@@ -80,14 +82,12 @@ def add_rule(model: pyo.ConcreteModel, origin: Origin, extra_names: Sequence[str
         range(space.size + len(extra_names)), doc="standardised coefficients"
     )
     theta = list(model.theta.values())[: space.size]
-    offsets = (space.center / space.spread).tolist()
-    ties = [linear([1 / space.unit, -1.0, *offsets], [model.intercept, *theta])]
-    ties += [
-        linear([spread / space.unit, -1.0], [coef, slope])
-        for spread, coef, slope in zip(
-            space.spread.tolist(), model.coef.values(), theta[1:], strict=True
-        )
-    ]
+    mixing = np.eye(space.size) if space.mixing is None else space.mixing
+    parts = np.vstack([mixing[0] - (space.center / space.spread) @ mixing[1:], mixing[1:]])
+    sizes, ties = (np.append(1.0, space.spread) / space.unit).tolist(), []
+    for size, variable, part in zip(sizes, rule_variables(model), parts, strict=True):
+        used = np.flatnonzero(part).tolist()
+        ties.append(linear([size, *(-part[used]).tolist()], [variable, *(theta[j] for j in used)]))
     model.tie = pyo.Constraint(range(space.size), rule=lambda _, j: (ties[j], 0.0))
     model.side_constraints = pyo.ConstraintList(doc="the user's constraints")
 

@@ -40,6 +40,11 @@ class Regression:
     scale: Array | None = None
     """What each row of the problem was divided by."""
 
+    @property
+    def contrast(self) -> Array:
+        """The features that the contrast's coefficients multiply."""
+        return self.problem.space.mix(self.trial.columns(self.columns))
+
     def by_unit(self, rows: Array) -> Array:
         """Sums over each cluster, if there are clusters."""
         if self.trial.clusters is None:
@@ -132,7 +137,7 @@ def _through_propensity(
     """Each row's pull on the logistic regression, times the contrast's response to that."""
     trial, problem, chance = regression.trial, regression.problem, regression.chance
     assert chance.design is not None
-    features, information = trial.columns(regression.columns), chance.values * (1 - chance.values)
+    features, information = regression.contrast, chance.values * (1 - chance.values)
     effect = features @ theta[: len(own)] + regression.cost / problem.space.unit
     moves = problem.weights * information * (np.abs(chance.values - 0.5) < 0.5 - CLIP - 1e-12)
     if regression.scale is not None:

@@ -86,8 +86,8 @@ class Comparison:
         if len(np.unique(target_folds)) < FOLDS:
             raise InputError("The target's rows are copies of a few patients. Give more patients.")
         pool = Pool.of(
-            (source.plain_features[ours], source.weights[ours], folds[ours]),
-            (target.plain_features[theirs], target.weights[theirs], target_folds),
+            (source.neutral(source.features[ours]), source.weights[ours], folds[ours]),
+            (source.neutral(target.features[theirs]), target.weights[theirs], target_folds),
         )
         return cls(source, target, ours, theirs, fit_density_ratio(pool))
 

@@ -19,7 +19,7 @@ def weight_for_dropout(trial: Trial) -> Trial:
     table = trial.table
     if table is None or not table.lost.any():
         return trial
-    covariates = table.features(trial.encoding)[:, 1 : trial.encoding.plain_count + 1]
+    covariates = trial.neutral(table.features(trial.encoding))
     chance = np.ones(len(covariates))
     for arm in (0, 1):
         rows = table.treated == arm

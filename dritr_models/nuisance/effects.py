@@ -49,6 +49,14 @@ class Nuisance:
         """Γ, whose mean given the covariates is the effect."""
         return self.score(1.0) - self.score(0.0)
 
+    @property
+    def effect_to_follow(self) -> CrossFit:
+        """The effect model for a rule. If a constant won, all that varies in it is noise."""
+        if self.effect.name != "constant":
+            return self.effect
+        mean = float(np.average(self.effect_score, weights=self.trial.weights))
+        return CrossFit("constant", np.full(len(self.trial), mean), lambda x: np.full(len(x), mean))
+
 
 def fit_nuisance(trial: Trial, seed: int, effect_model: Any = None) -> Nuisance:
     """Fit ``benefit = baseline(x) + (treated - propensity(x)) * effect(x)``, one part at a time.
@@ -59,7 +67,7 @@ def fit_nuisance(trial: Trial, seed: int, effect_model: Any = None) -> Nuisance:
     folds = assign_folds(trial, FOLDS, seed)
     chance = find_propensity(trial, folds)
     learner, centred = (
-        DefaultLearner(trial.plain_features, folds, seed),
+        DefaultLearner(trial.neutral_features, folds, seed),
         trial.treated - chance.values,
     )
     explained: Array | float = 0.0
@@ -82,7 +90,7 @@ def _cross_fit_users(model: Any, nuisance: Nuisance, seed: int) -> CrossFit:
         raise InputError(f"effect_model must be a scikit-learn regressor; got {model!r}.")
     trial, folds = nuisance.trial, nuisance.folds
     as_table = _table_maker(trial)
-    table, target = as_table(trial.plain_features), trial.direction * nuisance.effect_score
+    table, target = as_table(trial.neutral_features), trial.direction * nuisance.effect_score
     unseeded = [
         k for k, v in model.get_params().items() if k.endswith("random_state") and v is None
     ]
@@ -110,4 +118,5 @@ def _cross_fit_users(model: Any, nuisance: Nuisance, seed: int) -> CrossFit:
 def _table_maker(trial: Trial) -> Callable[[Array], pd.DataFrame]:
     encoding, count = trial.encoding, trial.encoding.plain_count
     center, spread, names = encoding.center[:count], encoding.spread[:count], encoding.names[:count]
-    return lambda features: pd.DataFrame(center + spread * features, columns=list(names))
+    to_original = np.linalg.inv(trial.to_neutral) * spread
+    return lambda neutral: pd.DataFrame(center + neutral @ to_original, columns=list(names))

@@ -36,7 +36,7 @@ def find_propensity(trial: Trial, folds: Index | None = None) -> Chance:
     if trial.propensity is not None:
         return Chance(trial.propensity)
     check_arms_mix(trial)
-    fitted = fit_logistic(trial.plain_features, trial.treated, trial.weights, folds)
+    fitted = fit_logistic(trial.neutral_features, trial.treated, trial.weights, folds)
     extreme = np.minimum(fitted.values, 1 - fitted.values) < CLIP
     share = float(trial.weights @ extreme / len(trial))
     if share > _MOST_CLIPPED and trial.whole is None:

@@ -32,7 +32,7 @@ def plot_path(
         alpha = path.alpha[path.standard] if calibration is None else _best_alpha(calibration)
     if not (shown := path.alpha == alpha).any():
         raise InputError(f"The path has no alpha of {alpha!r}, only {listing(path.grid.alphas)}.")
-    ax, slopes = axes_or_new(ax), path.thetas[shown, 1:]
+    ax, slopes = axes_or_new(ax), path.coefficients.to_numpy()[shown, 1:] * path.space.spread
     slopes = slopes / np.linalg.norm(slopes, axis=1, keepdims=True).clip(1e-12)
     order = np.argsort(-np.abs(slopes).max(axis=0), kind="stable")
     named, others = order[:_MOST_NAMED], order[_MOST_NAMED:]
@@ -50,8 +50,8 @@ def plot_path_value(
 ) -> Axes:
     """Each rule's predicted gain over the standard ITR on the table `target`, by c and alpha."""
     ax, sample = axes_or_new(ax), read_target(path.effects.trial, target)
-    effect = path.effects.predict(sample.plain_features) - path.grid.cost
-    values = effect @ (sample.features @ path.thetas.T > 0) / len(sample)
+    effect = path.effects.predict(path.effects.trial.neutral(sample.features)) - path.grid.cost
+    values = effect @ (path.space.mix(sample.features) @ path.thetas.T > 0) / len(sample)
     for alpha in np.unique(path.alpha):
         shown = path.alpha == alpha
         gains = values[shown] - values[path.standard]

@@ -60,7 +60,7 @@ class PathCalibrator:
         """The CTE-DR-ITR for each sample, all of one size: the best mean predicted benefit."""
         effects = self.path.effects
         features = effects.trial.encoding.transform(pd.concat(samples, ignore_index=True))[0]
-        predicted = np.split(effects.predict(features[:, 1:]), len(samples))
+        predicted = np.split(effects.predict(effects.trial.neutral(features)), len(samples))
         return [self._best(c @ self._treats(X)) for X, c in zip(samples, predicted, strict=True)]
 
     @cached_property
