@@ -103,8 +103,8 @@ def _without_parents(features: Sequence[Feature], gram: Array) -> Array:
             and complexity(other) < complexity(term)
         ]
         if parents:
-            among, across = gram[np.ix_(parents, parents)], gram[np.ix_(parents, block)]
-            mixing[np.ix_(parents, block)] = -np.linalg.lstsq(among, across)[0]
+            rows = np.array(parents)[:, None]
+            mixing[rows, block] = -np.linalg.lstsq(gram[rows, rows.T], gram[rows, block])[0]
     return mixing
 
 

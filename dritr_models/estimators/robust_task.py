@@ -19,7 +19,7 @@ from dritr_models.data.rules import Setting
 from dritr_models.data.trial import Trial
 from dritr_models.estimators.base import Learned
 from dritr_models.formulations.convex import build_majorant
-from dritr_models.formulations.editing import Reach
+from dritr_models.formulations.editing import Edit, Reach
 from dritr_models.formulations.edits import Fix
 from dritr_models.formulations.exact import build_exact, check_exact
 from dritr_models.formulations.joint import build_joint
@@ -169,7 +169,7 @@ def _without_rounding(run: Run, search: Search) -> Run:
         theta = np.append(point.theta[0], np.zeros(len(point.theta) - 1))
         original = np.append(*problem.space.to_original(theta))
         return replace(run, point=replace(point, theta=theta, original=original))
-    edits = (*engine.edits, *(Fix(name, 0) for name in problem.space.names))
+    edits: list[Edit] = [*engine.edits, *[Fix(name, 0) for name in problem.space.names]]
     try:
         flat = replace(search, engine=engine.with_edits(edits, problem.space))
         return flat.finish(flat.run(problem, run), Effort())
