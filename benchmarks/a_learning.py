@@ -1,6 +1,6 @@
 """The simulations behind docs/a-learning.md. Each prints one Markdown table.
 
-python benchmarks/a_learning.py [coverage] [variance] [accuracy] [choice] [scaling] [--jobs N]
+python benchmarks/a_learning.py [coverage] [variance] [accuracy] [choice] [harm] [scaling]
 """
 
 import time
@@ -21,6 +21,21 @@ from dritr_models.studies.designs import study_one
 
 BETA = np.array([0.0, 1.0, -1.0, 1.0])
 ERRORS = ("normal", "lognormal", "cauchy")
+NOISES = {
+    "normal": lambda rng, n: rng.normal(size=n),
+    "t3": lambda rng, n: rng.standard_t(3, n),
+    "lognormal": lambda rng, n: rng.lognormal(size=n),
+    "cauchy": lambda rng, n: rng.standard_cauchy(n),
+}
+HARMS = {
+    "5% lose 20": {},
+    "5% lose 10": {"size": -10},
+    "2% lose 50": {"rate": 0.02, "size": -50},
+    "10% lose 10": {"rate": 0.1, "size": -10},
+    "5% gain 20": {"size": 20},
+    "5% lose 20, a quarter treated": {"share": 0.25},
+    "5% lose 20, three quarters treated": {"share": 0.75},
+}
 METHODS = {
     "squared": {"loss": "squared"},
     "huber": {"loss": "huber"},
@@ -100,13 +115,13 @@ def rough(seed, n=800) -> Sample:
     return Sample(pd.DataFrame(x).add_prefix("x"), y, {"treatment": arm, "propensity": 0.5}, truth)
 
 
-def rare_harm(seed, n, error) -> Sample:
-    """Treatment adds 0.5, but costs 5% of patients 20. Its mean effect is -0.5."""
+def rare_harm(seed, n, error, rate=0.05, size=-20, share=0.5) -> Sample:
+    """Treatment, given to `share` of patients, adds 0.5. For `rate` of them it adds `size` too."""
     rng = np.random.default_rng(seed)
-    x, arm = rng.normal(size=(n, 2)), rng.integers(2, size=n)
-    noise = rng.normal(size=n) if error == "normal" else rng.standard_t(3, n)
-    y = x.sum(axis=1) + arm * (0.5 - 20 * (rng.random(n) < 0.05)) + noise
-    return Sample(pd.DataFrame(x, columns=["x1", "x2"]), y, {"treatment": arm, "propensity": 0.5})
+    x, arm = rng.normal(size=(n, 2)), 1 * (rng.random(n) < share)
+    y = x.sum(axis=1) + arm * (0.5 + size * (rng.random(n) < rate)) + NOISES[error](rng, n)
+    rows = {"treatment": arm, "propensity": share}
+    return Sample(pd.DataFrame(x, columns=["x1", "x2"]), y, rows, np.r_[0.5 + rate * size, 0, 0])
 
 
 def covered(draw, seed) -> list[np.ndarray]:
@@ -168,18 +183,30 @@ def chose_huber(draw, seed) -> bool:
     return draw(seed).fit().loss_ == "huber"
 
 
-def choice(repeat) -> pd.DataFrame:
+def huber_shares(repeat, designs) -> pd.DataFrame:
     """How often `loss="auto"` takes Huber's loss, in percent."""
-    designs = {f"{e} errors": partial(randomised, error=e, linear_baseline=True) for e in ERRORS}
-    designs |= {f"rare harm, {e} errors": partial(rare_harm, error=e) for e in ("normal", "t3")}
     table = {
         f"n = {n}": [
-            100 * repeat(partial(chose_huber, partial(draw, n=n)), 100).mean()
+            100 * repeat(partial(chose_huber, partial(draw, n=n)), 200).mean()
             for draw in designs.values()
         ]
         for n in (60, 200, 800)
     }
     return pd.DataFrame(table, list(designs)).round(1)
+
+
+def choice(repeat) -> pd.DataFrame:
+    """Both arms have the same errors, so Huber's loss is right wherever the tails are heavy."""
+    designs = {f"{error} errors": partial(rare_harm, error=error, rate=0) for error in NOISES}
+    return huber_shares(repeat, designs)
+
+
+def harm(repeat) -> pd.DataFrame:
+    """One arm has rare extreme outcomes of its own, so Huber's loss is wrong."""
+    designs = {"normal, 5% lose 20": partial(rare_harm, error="normal")}
+    for error, name in product(("t3", "lognormal"), HARMS):
+        designs[f"{error}, {name}"] = partial(rare_harm, error=error, **HARMS[name])
+    return huber_shares(repeat, designs)
 
 
 def scaling(repeat) -> pd.DataFrame:
@@ -208,7 +235,7 @@ def markdown(table: pd.DataFrame) -> str:
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
-TABLES = {table.__name__: table for table in (coverage, variance, accuracy, choice, scaling)}
+TABLES = {table.__name__: table for table in (coverage, variance, accuracy, choice, harm, scaling)}
 
 
 @click.command(help=__doc__)

@@ -1,8 +1,9 @@
 """`loss="auto"`: squared loss, unless Huber's is more precise and estimates the same thing.
 
-Huber's loss gives the mean effect only if both arms have errors of the same shape. A test alone
-cannot vouch for that: three patients badly harmed among fifty are "within sampling error". So
-Huber must also show that the extreme outcomes it discounts occur in both arms.
+Huber's loss gives the mean effect only if both arms have errors of the same shape. Hausman's test
+alone cannot vouch for that: three patients badly harmed among fifty inflate its standard error, and
+so hide themselves. A rare harm lengthens one arm's tail only. So noise is measured here in the arm
+with the lighter tail, and never from a single patient.
 """
 
 import math
@@ -19,8 +20,15 @@ from dritr_models.inference.sandwich import Regression, derivatives, influences
 _FEWEST_IN_ARM = 8
 _WORTHWHILE = 1.1
 """The variance of squared loss over Huber's, below which there is nothing to gain."""
-_LIGHT, _EXTREME, _WILD = 3.0, 5.0, 40.0
+_OVERWHELMING = 3.5
+"""The same ratio, above which even arms of one shape have tails that differ widely by chance."""
+_FAR, _SUSPECT, _WILD = 3.0, 40.0, 400.0
 """Sizes of a residual, in units of δ, which is 1.345 robust SDs."""
+_PATIENTS_PER_ERROR, _MOST_ERRORS = 90, 3.5
+"""How many standard errors apart the arms' tails may lie. A small trial gets less room, since it
+holds few harmed patients and so can rule little out."""
+_LEAST_NOISE = 0.1
+"""The variance allowed to an empty tail, as a share of Huber's."""
 
 
 @dataclass(frozen=True)
@@ -32,42 +40,68 @@ class HuberCase:
     notes: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True, eq=False)
+class _Arm:
+    """One arm's residuals, in units of δ."""
+
+    size: Array
+    shares: Array
+
+    @property
+    def robust_variance(self) -> float:
+        inside = self.shares @ (np.abs(self.size) < 1)
+        return float(self.shares @ self.size.clip(-1, 1) ** 2 / inside**2) if inside else math.inf
+
+    @property
+    def gain(self) -> float:
+        """The variance of the mean over Huber's, with the farthest patient drawn in to the next."""
+        reach = np.partition(np.abs(self.size), -2)[-2]
+        size, robust = self.size.clip(-reach, reach), self.robust_variance
+        return float(self.shares @ (size - self.shares @ size) ** 2 / robust) if robust else 1.0
+
+    def tail(self, side: int) -> tuple[float, float]:
+        """The mean of what Huber discounts on one side, and its mean square, two rows drawn in."""
+        excess = np.maximum(side * self.size - 1, 0)
+        drawn_in = np.minimum(excess, np.partition(excess, -3)[-3])
+        return float(self.shares @ excess), float(self.shares @ drawn_in**2)
+
+
 def weigh_huber(regression: Regression, loss: Loss, theta: Array) -> HuberCase:
     """Whether the Huber fit `theta` should replace least squares."""
     trial, residual = regression.trial, regression.problem.residual(theta)
     if not _FEWEST_IN_ARM <= trial.treated.sum() <= len(trial) - _FEWEST_IN_ARM:
         return HuberCase(False, "an arm has too few patients to show the shape of its errors")
-    size, weights = residual / loss.upper, trial.weights
-    wild, notes = _lone_wild_row(size), tuple[str, ...]()
-    if wild is not None:
-        weights = np.where(np.arange(len(size)) == wild, 0.0, weights)
+    size, notes, is_wild = residual / loss.upper, tuple[str, ...](), False
+    second, first = np.argpartition(np.abs(size), -2)[-2:]
+    if abs(size[first]) > max(_SUSPECT, 10 * abs(size[second])):
+        is_wild = abs(size[first]) > _WILD
         notes = (
-            f"The outcome at position {trial.rows[wild]} lies {1.345 * abs(size[wild]):,.0f} "
+            f"The outcome at position {trial.rows[first]} lies {1.345 * abs(size[first]):,.0f} "
             "robust SDs from its fit, far beyond any other. Check it for a recording error.",
         )
-    arms = [(size[rows], weights[rows]) for rows in (trial.treated == 0, trial.treated == 1)]
-    gains = [_gain(*arm) for arm in arms]
-    if wild is None and max(gains) < _WORTHWHILE:
-        return HuberCase(False, "the errors have light tails, so Huber loss is no more precise")
-
-    lopsided = _arm_with_own_tail(arms, gains)
-    if lopsided is not None:
-        reason = (
-            f"arm {trial.arms[lopsided]} alone has extreme outcomes, which Huber would discount"
-        )
+    if is_wild:
+        size[first] = 0.0  # it says nothing of its arm's tail
+    arms = [
+        _Arm(size[rows], trial.weights[rows] / trial.weights[rows].sum())
+        for rows in (trial.treated == 0, trial.treated == 1)
+    ]
+    shared = min(arm.gain for arm in arms)
+    if shared < _WORTHWHILE and not is_wild:
+        reason = "at least one arm's errors have light tails, so Huber loss has no safe gain"
         return HuberCase(False, reason, notes)
-    if wild is None and min(gains) < _WORTHWHILE:
-        reason = "Huber loss is more precise in one arm only, and so might miss the mean effect"
-        return HuberCase(False, reason)
 
     gain, p = _compare(regression, loss, theta, residual)
     # The heavier the tails that both arms share, the more a false alarm costs.
-    if p < max(0.2 / max(min(gains), 1.0) ** 2, 1e-4):
+    if p < max(0.2 / max(shared, 1.0) ** 2, 1e-4):
         reason = f"the Huber fit differs from the mean's by more than chance (p = {p:.2g})"
+        return HuberCase(False, reason, notes)
+    two_sided = all(min(arm.size.max(), -arm.size.min()) > _FAR for arm in arms)
+    if not (is_wild or (shared > _OVERWHELMING and two_sided) or _tails_match(arms)):
+        reason = "the arms' extreme outcomes may differ, and Huber loss would discount them"
         return HuberCase(False, reason, notes)
     if gain < _WORTHWHILE:
         return HuberCase(False, "Huber loss is no more precise", notes)
-    cause = "both arms have heavy tails" if wild is None else "one outcome is wild"
+    cause = "one outcome is wild" if is_wild else "both arms have heavy tails"
     reason = (
         f"{cause}; Huber loss has {1 / gain:.2g} times the variance of squared loss, and agrees "
         f"with it within sampling error (p = {p:.2g})"
@@ -75,34 +109,16 @@ def weigh_huber(regression: Regression, loss: Loss, theta: Array) -> HuberCase:
     return HuberCase(True, reason, notes)
 
 
-def _lone_wild_row(size: Array) -> int | None:
-    """One row so far beyond all others that it says nothing of its arm's tail."""
-    second, first = np.argpartition(np.abs(size), -2)[-2:]
-    return int(first) if abs(size[first]) > max(_WILD, 10 * abs(size[second])) else None
-
-
-def _gain(size: Array, weights: Array) -> float:
-    """The variance of one arm's mean over that of its Huber location."""
-    shares = weights / weights.sum()
-    robust = shares @ size.clip(-1, 1) ** 2
-    inside = shares @ (np.abs(size) < 1)
-    return float(shares @ (size - shares @ size) ** 2 * inside**2 / robust) if robust else 1.0
-
-
-def _arm_with_own_tail(arms: list[tuple[Array, Array]], gains: list[float]) -> int | None:
-    """An arm whose mean is moved by extreme outcomes, on a side where the other arm has none."""
-    error = math.sqrt(sum(1 / effective_size(weights) for _, weights in arms)) / 1.345
+def _tails_match(arms: list[_Arm]) -> bool:
+    """Whether Huber discounts about as much in each arm, above the fit and again below it."""
+    counts = np.array([effective_size(arm.shares) for arm in arms])
+    errors = min(counts.min() / _PATIENTS_PER_ERROR, _MOST_ERRORS)
+    least = _LEAST_NOISE * np.mean([arm.robust_variance for arm in arms])
     for side in (-1, 1):
-        for code, (size, weights) in enumerate(arms):
-            other, counted = arms[1 - code]
-            reach = (side * other[counted > 0]).max()
-            far = (side * size > max(_EXTREME, 2 * reach)) & (weights > 0)
-            shift = side * (weights[far] @ size[far]) / weights.sum()
-            # The heavier the other arm's tails, the more such rows chance alone can bring.
-            needed = 1 if reach < _LIGHT else 2 if gains[1 - code] < 3 else 8
-            if shift > 1.5 * error and np.count_nonzero(far) >= needed:
-                return code
-    return None
+        means, noises = np.transpose([arm.tail(side) for arm in arms])
+        if np.ptp(means) > errors * math.sqrt((noises.min() + least) * (1 / counts).sum()):
+            return False
+    return True
 
 
 def _compare(
