@@ -313,4 +313,5 @@ def _idle_columns(design: Design, rule_width: int) -> list[int]:
 def _note_idle(problem: ConvexProblem) -> tuple[str, ...]:
     names = ("intercept", *problem.space.names)
     idle = [name for name, held in zip(names, problem.penalty.lasso, strict=False) if held]
-    return (f"One arm has too few rows to estimate, so left at 0: {', '.join(idle)}.",) * bool(idle)
+    note = f"One arm has too few rows to estimate, so left at 0: {', '.join(idle)}."
+    return (note,) if idle else ()
