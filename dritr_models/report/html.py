@@ -2,13 +2,15 @@
 
 import base64
 import io
-import warnings
+import re
 from itertools import groupby
 from typing import Any
 
 import jinja2
-import matplotlib.style
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.text import Text
 
 import dritr_models
 from dritr_models.data.documents import FilePath, write_text
@@ -31,7 +33,8 @@ _SECTIONS = (
     rule_sections.the_data,
     rule_sections.how_it_was_solved,
 )
-_STYLE = {"font.size": 10, "legend.fontsize": 9, "axes.edgecolor": "#8a94a0", "svg.hashsalt": "0"}
+_FONT, _EDGE = "DejaVu Sans", "#8a94a0"
+_SVG_ID = re.compile(rb'(?<=["#])[hmp][0-9a-f]{10}(?=[")])')
 
 
 def write_report(
@@ -73,11 +76,38 @@ def _runs(section: Section) -> list[tuple[str, list[Any]]]:
 
 def _picture(plot: Plot) -> str:
     """The plot as a data address. Inside an image, no label can be taken for markup."""
+    figure = Figure((4.3, plot.height), layout="constrained")
+    draw = getattr(plots, plot.name, None) or getattr(path_plot, plot.name)
+    _restyle(draw(*plot.arguments, **plot.options or {}, ax=figure.subplots()))
     svg = io.BytesIO()
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables spell the label out
-        figure = Figure((4.3, plot.height), layout="constrained")
-        draw = getattr(plots, plot.name, None) or getattr(path_plot, plot.name)
-        draw(*plot.arguments, **plot.options or {}, ax=figure.subplots())
-        figure.savefig(svg, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+    figure.savefig(svg, format="svg", facecolor="white", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(_numbered(svg.getvalue())).decode()
+
+
+def _restyle(ax: Axes) -> None:
+    """Suit the page under any theme of the user's. Matplotlib's settings are shared by all threads,
+    so the style goes on each artist."""
+    ax.set_facecolor("white")
+    ax.grid(False)
+    ax.spines[:].set_color(_EDGE)
+    ax.tick_params(color="black", labelcolor="black", labelsize=10, labelfontfamily=_FONT)
+    names = [label.get_text() for label in ax.get_yticklabels()]
+    if names != list(map(_drawable, names)):
+        ax.set_yticks(ax.get_yticks(), list(map(_drawable, names)), parse_math=False)
+    legend = ax.get_legend()
+    for text in ax.findobj(Text):
+        size = 9 if legend and text in legend.get_texts() else 10
+        text.set(text=_drawable(text.get_text()), family=_FONT, size=size, color="black")
+        text.set_usetex(False)
+
+
+def _drawable(text: str) -> str:
+    """A box for each letter that the font lacks. The tables spell the label out."""
+    font = get_font(findfont(FontProperties(family=[_FONT])))
+    return "".join(x if x == "\n" or font.get_char_index(ord(x)) else "□" for x in text)
+
+
+def _numbered(svg: bytes) -> bytes:
+    """Replace matplotlib's random ids, so that the same findings give the same file."""
+    numbers: dict[bytes, int] = {}
+    return _SVG_ID.sub(lambda found: b"id%d" % numbers.setdefault(found[0], len(numbers)), svg)
