@@ -12,10 +12,12 @@ from dritr_models.core.checks import check_choice, check_number, listing, seed_f
 from dritr_models.core.errors import InputError
 from dritr_models.core.worst_case import check_radius
 from dritr_models.data.arms import read_arms
+from dritr_models.data.tables import as_frame
 from dritr_models.data.trial import Trial
 from dritr_models.estimators.base import RuleEstimator, warn_of
 from dritr_models.estimators.calibration_task import CalibrationTask
 from dritr_models.estimators.candidates import TargetModel
+from dritr_models.estimators.in_search import FoldAware
 from dritr_models.estimators.rule_path import (
     ALPHAS,
     Grid,
@@ -44,7 +46,7 @@ class TargetedTrial(Trial):
 
 
 @dataclass(repr=False, eq=False)
-class CalibratedDRITR(RuleEstimator):
+class CalibratedDRITR(RuleEstimator, FoldAware):
     """The linear rule that does best for a target population, given a small sample of it.
 
     Parameters
@@ -86,11 +88,14 @@ class CalibratedDRITR(RuleEstimator):
 
         The arguments before it are those of `DRITR.fit`. If the target is a trial, give its outcome
         and arms too, and its propensity if that is known. Each is one value per row of `target`,
-        or the name of one of its columns.
+        or the name of one of its columns. Each may come in a tuple of one, `target=(table,)`, which
+        scikit-learn's cross-validation never cuts into folds.
         """
         rows = {"propensity": propensity, "sample_weight": sample_weight, "clusters": clusters}
         sample = (target, target_y, target_treatment, target_propensity, target_weight)
         rows |= dict(zip(_TARGET, sample, strict=True))
+        if self._is_on_fold:
+            _check_target_is_whole(len(as_frame(X)), rows)
         return self._fit_and_warn(X, y, treatment=treatment, effect=effect, **rows)
 
     def fit_path(self, X: Any, y: Any = None, **arguments: Any) -> RulePath:
@@ -129,7 +134,7 @@ class CalibratedDRITR(RuleEstimator):
         return self
 
     def read(self, X: Any, y: Any = None, *, treatment: Any = None, **rows: Any) -> Trial:
-        sample = [rows.pop(name, None) for name in _TARGET]
+        sample = [_unwrapped(rows.pop(name, None)) for name in _TARGET]
         return self._aim(super().read(X, y, treatment=treatment, **rows), *sample)
 
     def build_model(self, X: Any, y: Any = None, **arguments: Any) -> Any:
@@ -190,6 +195,19 @@ class CalibratedDRITR(RuleEstimator):
         model = TargetModel(effects, Comparison.fit(trial, effects.folds, trial.target, seed))
         paths = {path.grid.cost: path} if path else {}
         return CalibrationTask(model, self._grid(), self.candidates == "paper", seed, paths)
+
+
+def _unwrapped(values: Any) -> Any:
+    return values[0] if isinstance(values, tuple) and len(values) == 1 else values
+
+
+def _check_target_is_whole(fold_size: int, arguments: dict[str, Any]) -> None:
+    """scikit-learn cuts every argument that is as long as X, and leaves no sign of that."""
+    if cut := [name for name in _TARGET if np.shape(arguments[name])[:1] == (fold_size,)]:
+        raise InputError(
+            f"Cross-validation cuts whatever is as long as X into folds, and may have cut "
+            f"{listing(cut)}. To keep each whole, put it in a tuple of one: target=(table,)."
+        )
 
 
 def _read_grid(name: str, values: Any, at_least: float) -> tuple[float, ...]:

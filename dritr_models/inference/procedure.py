@@ -1,8 +1,8 @@
 """A whole fitting procedure, tuning and edits included, that can be rerun on some of its rows."""
 
 import inspect
-import warnings
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -11,14 +11,15 @@ import pandas as pd
 import sklearn
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.checks import listing
-from dritr_models.core.errors import DritrWarning, InputError
+from dritr_models.core.errors import InputError
+from dritr_models.core.quiet import quietly
 from dritr_models.data.encoding import Encoding
 from dritr_models.data.rules import Rule
-from dritr_models.data.tables import get_column
+from dritr_models.data.tables import as_frame, get_column
 from dritr_models.data.trial import Trial
 
 _YARDSTICK = ("cost", "budget", "tau", "higher_is_better", "arms")
@@ -53,10 +54,10 @@ class Procedure:
         if core is estimator:
             return cls(estimator, trial)
         target = {name: x for name, x in arguments.items() if name.startswith("target")}
-        inputs = {name: x for name, x in arguments.items() if name not in target}
-        table = take_named_columns(X, {"y": y, **inputs})[0]
-        table = table if isinstance(table, pd.DataFrame) else np.asarray(table)
-        return cls(estimator, trial, table.take(trial.rows, axis=0), target)
+        named = [x for name, x in arguments.items() if name not in target]
+        table = _take_rows(_without_named_columns(X, [y, *named]), trial.rows)
+        whole = {name: _kept_whole(x) for name, x in target.items()}
+        return cls(_accepting_weights(estimator), trial, table, whole)
 
     def refit(self, rows: Index) -> Array:
         """Every row's score under the rule fitted on `rows`, which may repeat."""
@@ -64,9 +65,8 @@ class Procedure:
         if self.table is None:
             rule = clone(self.estimator).fit_trial(part).rule_
             return encoded_scores(rule, part.encoding, self.trial.features)
-        table = self.table.take(np.unique(rows), axis=0)
-        with sklearn.config_context(enable_metadata_routing=True), warnings.catch_warnings():
-            warnings.simplefilter("ignore", DritrWarning)  # the whole trial's notes cover these
+        table = _take_rows(self.table, np.unique(rows))
+        with sklearn.config_context(enable_metadata_routing=True), quietly():
             fitted = clone(self.estimator).fit(table, part.outcome, **self._routed(part))
             return np.asarray(fitted.decision_function(self.table))
 
@@ -136,12 +136,57 @@ def _check_target_is_transformed(estimator: Any) -> None:
             )
 
 
-def take_named_columns(X: Any, inputs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Move the inputs that name a column out of `X`, so that no transformer sees them."""
-    named = {role: get_column(X, name) for role, name in inputs.items() if isinstance(name, str)}
-    return X.drop(
-        columns=[column.name for column in named.values()]
-    ) if named else X, inputs | named
+def _kept_whole(values: Any) -> Any:
+    """A search cuts whatever is as long as X into folds, which a tuple of one never is."""
+    is_wrapped = isinstance(values, tuple) and len(values) == 1
+    return values if is_wrapped or values is None or np.isscalar(values) else (values,)
+
+
+def _accepting_weights(estimator: Any) -> Any:
+    """A copy whose steps and scorers use weights, unless the user has told them not to.
+
+    A resample's repeats arrive as weights, and scikit-learn refuses them while any step that could
+    use them has not said whether it will.
+    """
+    copy = deepcopy(clone(estimator))  # a clone shares its frozen steps
+    with sklearn.config_context(enable_metadata_routing=True):
+        for part in _parts(copy):
+            request = get_routing_for_object(part)
+            for method in ("fit", "score") if isinstance(request, MetadataRequest) else ():
+                if getattr(request, method).requests.get("sample_weight", False) is None:
+                    getattr(part, f"set_{method}_request")(sample_weight=True)
+    return copy
+
+
+def _parts(thing: Any) -> Iterator[Any]:
+    """Every estimator and scorer within `thing`, a search's candidates among them."""
+    if isinstance(thing, dict | list | tuple):
+        for item in thing.values() if isinstance(thing, dict) else thing:
+            yield from _parts(item)
+    elif hasattr(thing, "get_metadata_routing") and not isinstance(thing, type):
+        yield thing
+        if hasattr(thing, "get_params"):
+            yield from _parts(thing.get_params(deep=False))
+
+
+def is_frame(table: Any) -> bool:
+    """Whether this is a pandas or polars table. Each goes to a pipeline as it is."""
+    return isinstance(table, pd.DataFrame) or hasattr(table, "get_column")
+
+
+def _without_named_columns(X: Any, inputs: list[Any]) -> Any:
+    """Take the inputs that name a column out of `X`, so that no transformer sees them."""
+    if isinstance(X, dict) or (hasattr(X, "to_pandas") and not is_frame(X)):
+        X = as_frame(X)
+    if not is_frame(X):
+        return X.tocsr() if hasattr(X, "tocsr") else np.asarray(X)
+    frame = as_frame(X)
+    named = [get_column(frame, name).name for name in inputs if isinstance(name, str)]
+    return X[[x for x in X.columns if str(x) not in named]] if named else X
+
+
+def _take_rows(table: Any, rows: Index) -> Any:
+    return table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
 
 
 def encoded_scores(rule: Rule, encoding: Encoding, features: Array) -> Array:

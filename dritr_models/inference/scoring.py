@@ -17,7 +17,7 @@ from dritr_models.data.folds import independent_units
 from dritr_models.data.rules import Rule
 from dritr_models.data.tables import as_frame, get_column, has_column
 from dritr_models.data.trial import Trial, read_trial
-from dritr_models.inference.procedure import final_estimator
+from dritr_models.inference.procedure import final_estimator, is_frame
 from dritr_models.nuisance.dropout import weight_for_dropout
 from dritr_models.nuisance.effects import fit_nuisance
 
@@ -31,6 +31,7 @@ def read_fresh(rule: Rule, X: Any, rows: dict[str, Any]) -> tuple[Trial, Array]:
     Row inputs that are None are taken as at the fit, and "" means that there is none. Only the
     fit's covariates are adjusted for: any other column may have been measured after treatment.
     """
+    X = _in_pandas(X, rows)
     given, frame = _as_at_fit(rule, X, rows), as_frame(X, rule.columns)
     covariates, notes = X, tuple[str, ...]()
     if isinstance(X, pd.DataFrame):
@@ -46,14 +47,25 @@ def read_through(pipeline: Pipeline, X: Any, rows: dict[str, Any]) -> tuple[Tria
     A pipeline may drop a confounder, so only the first is fit to adjust for.
     """
     rule = final_estimator(pipeline).rule_
-    given, raw = _as_at_fit(rule, X, rows), X
-    if isinstance(X, pd.DataFrame):
-        inputs = [name for name in X.columns if _is_one_of(X[name], given.values())]
-        fitted_on = getattr(pipeline, "feature_names_in_", X.columns.drop(inputs))
-        X = X[[get_column(X, x).name if isinstance(x, str) else x for x in fitted_on]]
-        raw = X.drop(columns=inputs, errors="ignore")
+    raw = _in_pandas(X, rows)
+    given = _as_at_fit(rule, raw, rows)
+    if isinstance(raw, pd.DataFrame):
+        inputs = [name for name in raw.columns if _is_one_of(raw[name], given.values())]
+        fitted_on = getattr(pipeline, "feature_names_in_", raw.columns.drop(inputs))
+        names = [get_column(raw, x).name if isinstance(x, str) else x for x in fitted_on]
+        X = X[names] if is_frame(X) else raw[names]
+        raw = raw[names].drop(columns=inputs, errors="ignore")
     seen, scores = read_fresh(rule, pipeline[:-1].transform(X), given)
     return _read(rule, raw, given), seen, scores
+
+
+def _in_pandas(X: Any, rows: dict[str, Any]) -> Any:
+    """Another library's table has no index, so its rows pair with a Series by position."""
+    if not hasattr(X, "to_pandas"):
+        return X
+    frame = as_frame(X)
+    labels = [x.index for x in rows.values() if isinstance(x, pd.Series) and len(x) == len(frame)]
+    return frame.set_axis(labels[0]) if labels else frame
 
 
 def _is_one_of(column: pd.Series, inputs: Iterable[Any]) -> bool:
@@ -156,7 +168,7 @@ def _fitted_covariates(rule: Rule, frame: pd.DataFrame) -> tuple[pd.DataFrame, t
     categories = {c.name: "category" for c in rule.covariates if c.kind == "category"}
     absent = [name for name in rule.columns if name not in present]
     note = f"These covariates of the fit are absent, and were not adjusted for: {listing(absent)}."
-    return pd.DataFrame(present, frame.index).astype(categories), (note,) * bool(absent)
+    return pd.DataFrame(present, frame.index).astype(categories), (note,) if absent else ()
 
 
 def _is_in_model_selection() -> bool:

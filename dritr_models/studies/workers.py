@@ -11,6 +11,7 @@ from joblib import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 
 from dritr_models.core.errors import DritrError, DritrWarning, InputError
+from dritr_models.core.quiet import quietly
 from dritr_models.studies.study import Job, Row
 
 Replicate = Callable[[Job], Iterable[Row]]
@@ -69,8 +70,7 @@ def _on_dask(run: Callable[[Job], Outcome], jobs: Sequence[Job], address: str) -
 
 def _run(replicate: Replicate, job: Job) -> Outcome:
     # One BLAS thread everywhere: the order of a threaded sum depends on the number of threads.
-    with _ONE_AT_A_TIME, _thread_pools().limit(limits=1), warnings.catch_warnings():
-        warnings.simplefilter("ignore", DritrWarning)
+    with _ONE_AT_A_TIME, _thread_pools().limit(limits=1), quietly():
         try:
             return Outcome(job.key, list(replicate(job)))
         except DritrError as error:
