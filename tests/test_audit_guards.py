@@ -62,9 +62,9 @@ def exact(*edits):
     return DRITR(1, alpha=0.1, algorithm="exact", edits=list(edits))
 
 
-def least_risk(slopes):
+def least_risk(slopes, table=FEW):
     """The best 0-1 risk over `slopes` and every threshold."""
-    scores = FEW.to_numpy() @ np.transpose(slopes)
+    scores = table.to_numpy() @ np.transpose(slopes)
     gains = [
         np.where(score > threshold, 1, -1) @ FEW_EFFECTS
         for score in scores.T
@@ -85,24 +85,29 @@ def test_an_exact_scorecard_matches_enumeration():
 def test_the_exact_box_makes_room_for_a_change_by_hand():
     model = exact().build_model(FEW, effect=FEW_EFFECTS)
     model.coef["age"].fix(1)
-    rule, best = solve(model), least_risk([(1, slope) for slope in np.arange(-20, 20, 0.05)])
+    age, bmi = (np.subtract.outer(column, column).ravel() for column in FEW.to_numpy().T)
+    turns = np.unique(-age[bmi != 0] / bmi[bmi != 0])  # the slopes at which two patients swap
+    slopes = [turns[0] - 1, *(turns[1:] + turns[:-1]) / 2, turns[-1] + 1]
+    rule, best = solve(model), least_risk([(1, slope) for slope in slopes])
     assert rule.coef.age == 1 and rule.solution.objective == pytest.approx(best)
 
 
-def test_a_conflict_names_the_exact_box_only_if_it_takes_part():
+def test_a_score_held_at_zero_is_no_conflict():
     model = exact().build_model(FEW, effect=FEW_EFFECTS)
     model.side_constraints.add(model.score[0] == 0)
-    with pytest.raises(InfeasibleError, match=r"decides: .* within ±.* from zero"):
-        solve(model)
+    rule = solve(model)
+    assert -1e-9 < rule.decision_function(FEW)[0] <= 0 and rule.solution.status == "optimal"
     model.side_constraints.add(model.score[0] >= 1)
     with pytest.raises(InfeasibleError) as caught:
         solve(model)
     assert [line[:16] for line in caught.value.conflict] == ["side_constraints"] * 2
 
 
-def test_an_exact_scorecard_in_wildly_different_units_is_refused():
-    with pytest.raises(EditError, match="a step for each covariate"):
-        exact(IntegerPoints()).fit(X[["age", "platelets"]][:25], effect=FEW_EFFECTS)
+def test_an_exact_scorecard_in_wildly_different_units_matches_enumeration():
+    table = X[["age", "platelets"]][:25]
+    solution = exact(IntegerPoints(2)).fit(table, effect=FEW_EFFECTS).solution_
+    best = least_risk(list(product(range(-2, 3), repeat=2)), table)
+    assert solution.status == "optimal" and solution.objective == pytest.approx(best)
 
 
 @pytest.mark.parametrize("solver", ["ipopt", "scip", "gurobi"])

@@ -25,7 +25,8 @@ from dritr_models.formulations.exact import build_exact, check_exact
 from dritr_models.nuisance.propensity import Chance, find_propensity
 from dritr_models.solving.bsum import Effort, Run
 from dritr_models.solving.engine import Engine, Point
-from dritr_models.solving.forms import EXACT_SECONDS, describe_run, solve_exact
+from dritr_models.solving.forms import describe_run, solve_exact
+from dritr_models.solving.proof import EXACT_SECONDS
 from dritr_models.solving.robust import Search
 
 ALGORITHMS = ("bsum", "exact")

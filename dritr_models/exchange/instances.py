@@ -19,7 +19,7 @@ from dritr_models.exchange.changes import apply_changes, find_changes, keeps_the
 from dritr_models.formulations.convex import build_convex
 from dritr_models.formulations.editing import applied_edits, apply_edits
 from dritr_models.formulations.edits import EditRecord
-from dritr_models.formulations.exact import build_exact
+from dritr_models.formulations.exact import build_exact, open_box
 from dritr_models.formulations.history import accept_state
 from dritr_models.formulations.joint import build_joint
 from dritr_models.solving.box import fit_box
@@ -219,8 +219,13 @@ class Instance:
         """
         reference, model = self.reference, self.build_model()
         assert reference is not None
-        fit_box(model)
-        held = self.problem.space.to_scaled(reference.intercept, np.array(reference.coefficients))
+        space = self.problem.space
+        held = space.to_scaled(reference.intercept, np.array(reference.coefficients))
+        if self.form == "exact":  # the reference may lie outside the box, or inside the margin
+            open_box(model)
+            decisions = dict(zip(space.patients.tolist(), space.features @ held > 0, strict=True))
+            for i, treat in model.treat.items():
+                model.side_constraints.add(treat == int(decisions[i]))
         for variable, value in zip(model.theta.values(), held.tolist(), strict=False):
             model.side_constraints.add((value - _SLACK, variable, value + _SLACK))
         form = read_model(model)

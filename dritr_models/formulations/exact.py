@@ -49,7 +49,7 @@ def build_exact(
               -limit <= theta <= limit,  shortfall >= 0,  treat binary
 
     At c = 1 the loss is ``-sum_i w[i] * e[i] * (2 * treat[i] - 1)``. A score of zero would permit
-    any decision, so a proven bound covers only the rules that keep every score `margin` from zero.
+    any decision, hence the `margin`. `solving.proof` covers the rules that it and the box omit.
     Decisions do not depend on the rule's scale, so there is no ridge penalty. By default `limit` is
     twice the start's largest coefficient, and at least 1. `solving.box` widens it for edits.
     """
@@ -99,6 +99,16 @@ def set_limit(model: pyo.ConcreteModel, limit: float) -> None:
         big = limit * sum(map(abs, row)) + margin
         switched = linear([*row, -big], [*theta, model.treat[i]])
         model.decides[i, 1], model.decides[i, 0] = switched >= margin - big, switched <= -margin
+
+
+def open_box(model: pyo.ConcreteModel) -> None:
+    """Remove the box, and the rows that tie `treat` to the rule. A bound set by an edit stays."""
+    model.decides.deactivate()
+    for variable in model.theta.values():
+        if variable.lb == -model.limit.value:
+            variable.setlb(None)
+        if variable.ub == model.limit.value:
+            variable.setub(None)
 
 
 def state_box(model: pyo.ConcreteModel) -> str:

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.errors import EditError
-from dritr_models.formulations.exact import MARGIN_PER_LIMIT, set_limit
+from dritr_models.formulations.exact import set_limit
 from dritr_models.formulations.history import accept_state, is_changed_by_hand
 from dritr_models.solving.conflicts import without_box
 from dritr_models.solving.engine import check_big_m
@@ -21,8 +21,6 @@ from dritr_models.solving.reply import Claim
 
 _ROOM = 30.0
 """How many times the smallest allowed rule the box must hold. More would widen the margin too."""
-_COARSEST_MARGIN = 0.02
-"""The largest margin, as a share of the range of any slope that integers confine."""
 
 
 def fit_box(model: pyo.ConcreteModel) -> None:
@@ -31,8 +29,7 @@ def fit_box(model: pyo.ConcreteModel) -> None:
         return
     whole = read_model(model)
     form = replace(without_box(model, whole), integer=np.zeros_like(whole.integer))
-    ids = set(map(id, model.theta.values()))
-    theta = np.flatnonzero([id(variable) in ids for variable in form.variables])
+    theta = theta_columns(model, form)
     limit = _ROOM * _smallest_size(form, theta)
     if _has_integer_edits(model, whole):
         limit = max(limit, _largest_score(model, form, theta))
@@ -41,6 +38,18 @@ def fit_box(model: pyo.ConcreteModel) -> None:
         set_limit(model, limit)
         if was_as_built:
             accept_state(model)
+
+
+def theta_columns(model: pyo.ConcreteModel, form: MatrixForm) -> Index:
+    column = {id(variable): j for j, variable in enumerate(form.variables)}
+    return np.array([column[id(variable)] for variable in model.theta.values()])
+
+
+def largest_slopes(form: MatrixForm, theta: Index) -> Array:
+    """The largest size that the edits allow each slope; 0 for the intercept, or with no limit."""
+    form = replace(form, integer=np.zeros_like(form.integer))
+    sizes = [max(abs(_extreme(form, j, sign)) for sign in (1.0, -1.0)) for j in theta[1:].tolist()]
+    return np.array([0.0, *sizes])
 
 
 def _has_integer_edits(model: pyo.ConcreteModel, form: MatrixForm) -> bool:
@@ -75,19 +84,9 @@ def _smallest_size(form: MatrixForm, theta: Index) -> float:
 
 def _largest_score(model: pyo.ConcreteModel, form: MatrixForm, theta: Index) -> float:
     """A limit that holds every confined slope, and an intercept that can outweigh them all."""
-    reach: Array = np.zeros(len(model.theta))
-    for j in theta.tolist():
-        if (index := form.variables[j].index()) > 0:
-            reach[index] = max(abs(_extreme(form, j, sign)) for sign in (1.0, -1.0))
+    reach = largest_slopes(form, theta)
     check_big_m(model, reach)
-    limit = 1.01 * max(float((abs(model.origin.problem.signed) @ reach).max()), reach.max())
-    if MARGIN_PER_LIMIT * limit > _COARSEST_MARGIN * reach[reach > 1e-9].min(initial=np.inf):
-        raise EditError(
-            "The edits allow some covariates so much more weight than others that the exact model "
-            "would overlook the lesser ones. Give IntegerPoints a step for each covariate, so that "
-            "their points are worth about the same."
-        )
-    return limit
+    return 1.01 * max(float((abs(model.origin.problem.signed) @ reach).max()), reach.max())
 
 
 def _extreme(form: MatrixForm, column: int, sign: float) -> float:

@@ -16,12 +16,14 @@ import pydantic
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import InputError, SolverError
 from dritr_models.data.documents import explain_invalid
+from dritr_models.solving.reply import PROCESS_LOCK
 
 ModelClass = Literal["LP", "MILP", "QP", "MIQP", "QCQP", "MIQCQP", "NLP", "MINLP"]
 Option = bool | int | float | str
 _ALL = frozenset[str](get_args(ModelClass))
 _CONTINUOUS = frozenset({"LP", "QP", "QCQP", "NLP"})
 _QUADRATIC = _ALL - {"NLP", "MINLP"}
+_GLOBAL = ("scip", "baron", "couenne", "maingo", "gurobi")
 _INTERIOR_POINT: dict[str, Option] = {
     "tol": 1e-9,
     "bound_relax_factor": 0.0,  # a fractional power of a slightly negative number has no value
@@ -57,6 +59,11 @@ class Solver:
     @property
     def ordered_classes(self) -> list[str]:
         return [name for name in get_args(ModelClass) if name in self.classes]
+
+    @property
+    def is_global(self) -> bool:
+        """Whether its bound holds for a non-convex model."""
+        return any(name in self.interface.lower() for name in _GLOBAL)
 
     @property
     def executable(self) -> str | None:
@@ -206,5 +213,5 @@ def _pyomo_finds(interface: str) -> bool:
     import pyomo.environ as pyo
     from pyomo.common.log import LoggingIntercept
 
-    with LoggingIntercept(module="pyomo"):
+    with PROCESS_LOCK, LoggingIntercept(module="pyomo"):
         return bool(pyo.SolverFactory(interface).available(exception_flag=False))

@@ -20,7 +20,7 @@ from dritr_models.core.arrays import Array
 from dritr_models.core.errors import LicenceError, SolverError
 from dritr_models.solving.catalogue import Solver
 from dritr_models.solving.matrix import MatrixForm
-from dritr_models.solving.reply import OUTPUT_LOCK, Claim, Reply
+from dritr_models.solving.reply import PROCESS_LOCK, Claim, Reply
 
 _CLAIMS = {
     "optimal": Claim.OPTIMAL,
@@ -49,7 +49,7 @@ def run_external(
     log, began = io.StringIO(), time.perf_counter()
     try:
         with (
-            OUTPUT_LOCK,
+            PROCESS_LOCK,
             LoggingIntercept(log, "pyomo"),
             capture_output(log, capture_fd=True),
             CtypesEnviron(**_library_path(solver)),

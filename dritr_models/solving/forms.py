@@ -13,20 +13,22 @@ from dritr_models.core.risk import RampRisk, decision_risk
 from dritr_models.core.solution import Solution, Status
 from dritr_models.data.rules import Rule
 from dritr_models.formulations.editing import Reach
-from dritr_models.formulations.exact import build_exact, state_box
+from dritr_models.formulations.exact import build_exact
 from dritr_models.formulations.history import edits_in_force
 from dritr_models.formulations.joint import build_joint
 from dritr_models.formulations.rule_block import Origin
-from dritr_models.solving.box import fit_box
 from dritr_models.solving.bsum import Run
 from dritr_models.solving.catalogue import Solver
 from dritr_models.solving.convex import ConvexFit
 from dritr_models.solving.engine import Engine, Point, check_big_m, read_point
 from dritr_models.solving.matrix import read_model
+from dritr_models.solving.proof import EXACT_SECONDS, is_proven, solve_over_all_rules
 from dritr_models.solving.verified import solve_form
 
-EXACT_SECONDS = 60.0
-"""The exact model's time limit, when none is given."""
+_ONE_STEP = (
+    "This is one convex step of BSUM, not a converged fit. For that, give any change to the "
+    "estimator as edits=[...]."
+)
 
 
 def describe_point(
@@ -36,9 +38,12 @@ def describe_point(
     answer = point.answer
     assert answer is not None
     bound = None if answer.bound is None else min(answer.bound, objective)
+    status = answer.status
+    if form == "exact" and status is Status.OPTIMAL and not is_proven(objective, answer.bound):
+        status = Status.FEASIBLE  # the rule's own decisions fall short of `treat`
     return Solution(
         solver=answer.solver,
-        status=answer.status,
+        status=status,
         objective=objective,
         form=form,
         model_class=answer.model_class,
@@ -96,16 +101,16 @@ def solve_joint(start: Run, engine: Engine) -> tuple[Point, Solution]:
 def solve_exact(problem: RobustProblem, start: Point, engine: Engine) -> tuple[Point, Solution]:
     """Search the exact model from the rule `start`, and return the better of the two rules."""
     model = engine.edited(build_exact(problem, start.theta))
-    if engine.edits:
-        fit_box(model)
     if engine.clock.limit is None:
         engine = replace(engine, clock=replace(engine.clock, limit=EXACT_SECONDS))
     start_objective = np.inf
     if engine.reach < Reach.ROWS:
         users_penalty = start.penalty - problem.penalty.value(start.theta)
+        if pyo.is_constant(model.penalty.expr):  # under a huge ridge, that difference is rounding
+            users_penalty = pyo.value(model.penalty)
         start_objective = decision_risk(problem, problem.signed @ start.theta) + users_penalty
     try:
-        point = engine.solve(model)
+        point = solve_over_all_rules(model, engine)
     except TimeLimitError:
         if start.answer is None or np.isinf(start_objective):
             raise
@@ -122,7 +127,7 @@ def solve_exact(problem: RobustProblem, start: Point, engine: Engine) -> tuple[P
         # The solver had no time for a bound, but no rule beats getting every decision right.
         bound = decision_risk(problem, np.ones(len(problem.rows))) + pyo.value(model.penalty)
         solution = replace(solution, bound=bound, gap=objective - bound)
-    return point, replace(solution, message=_caveat(model))
+    return point, solution
 
 
 def solve(
@@ -158,14 +163,15 @@ def solve_built(
     warm: bool = True,
 ) -> tuple[Point, Engine]:
     """Solve a model that an estimator built, as it stands."""
-    if check_built(model, "solve").form == "exact" and time_limit is None:
-        time_limit = EXACT_SECONDS
-    fit_box(model)
-    engine, form = Engine.configure(solver, time_limit), read_model(model)
-    answer = solve_form(model, form, engine.solver, engine.clock.limit, warm=warm)
-    engine.clock.in_solvers += answer.seconds
-    point = read_point(model, form, answer)
-    check_big_m(model, point.theta[1 : model.origin.space.size])
+    engine = Engine.configure(solver, time_limit)
+    if check_built(model, "solve").form == "exact":
+        point = solve_over_all_rules(model, engine, warm=warm)
+    else:
+        form = read_model(model)
+        answer = solve_form(model, form, engine.solver, engine.clock.limit, warm=warm)
+        engine.clock.in_solvers += answer.seconds
+        point = read_point(model, form, answer)
+        check_big_m(model, point.theta[1 : model.origin.space.size])
     return point, engine
 
 
@@ -173,7 +179,8 @@ def rule_of(model: pyo.ConcreteModel, point: Point, engine: Engine, objective: f
     """The rule of a solved model, with the record of how it was solved."""
     origin = model.origin
     solution = describe_point(point, engine, origin.form, objective, len(model.rows))
-    solution = replace(solution, message=_caveat(model))
+    if origin.form == "majorant":
+        solution = replace(solution, message=_ONE_STEP)
     return blank_rule(model).with_coefficients(np.asarray(point.original), solution)
 
 
@@ -181,15 +188,3 @@ def blank_rule(model: pyo.ConcreteModel) -> Rule:
     """The rule that a solution of `model` fills in. It names only the edits that still hold."""
     rule: Rule = model.origin.rule
     return replace(rule, edits=edits_in_force(model, rule.edits))
-
-
-def _caveat(model: pyo.ConcreteModel) -> str:
-    """What a solution of this form does not say."""
-    if model.origin.form == "majorant":
-        return (
-            "This is one convex step of BSUM, not a converged fit. For that, give any change "
-            "to the estimator as edits=[...]."
-        )
-    if model.origin.form == "exact":
-        return f"The bound covers {state_box(model)}."
-    return ""

@@ -69,9 +69,10 @@ def run_highs(
             for check in (highs.cbSimplexInterrupt, highs.cbIpmInterrupt, highs.cbMipInterrupt):
                 check.subscribe(lambda event: event.interrupt(pressed.is_set()))
         began = time.perf_counter()
-        if highs.run() == highspy.HighsStatus.kError and highs.getModelStatus() == _Status.kNotset:
-            highs.resetGlobalScheduler(True)  # an earlier solve had another number of threads
-            highs.run()
+        # HiGHS keeps one pool of threads, and fails if a solve asks for another number of them.
+        highs.resetGlobalScheduler(True)
+        highs.run()
+        highs.resetGlobalScheduler(True)
         spent = time.perf_counter() - began
         status, info, solution = highs.getModelStatus(), highs.getInfo(), highs.getSolution()
         highs.clearCallbacks()

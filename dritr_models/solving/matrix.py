@@ -1,5 +1,6 @@
 """A Pyomo model read into scaled arrays: to classify it, to hand it to HiGHS, to check answers."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -73,7 +74,7 @@ class MatrixForm:
     def load_values(self, x: Array) -> None:
         for variable, value in zip(self.variables, (x * self.column_scale).tolist(), strict=True):
             if not variable.fixed:
-                variable.set_value(value, skip_validation=True)
+                variable.set_value(None if math.isnan(value) else value, skip_validation=True)
 
     def violation(self, x: Array) -> float:
         """The largest relative breach of a constraint, bound or integrality; `x` must be loaded."""

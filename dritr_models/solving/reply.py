@@ -6,8 +6,11 @@ from enum import Enum, auto
 
 from dritr_models.core.arrays import Array
 
-OUTPUT_LOCK = threading.Lock()
-"""Held while a solver's printing is diverted, which affects the whole process."""
+PROCESS_LOCK = threading.RLock()
+"""Held while output, logging or the environment is changed.
+
+Each change restores what it found, so two that overlapped would leave one in place for good.
+"""
 
 
 class Claim(Enum):

@@ -19,7 +19,7 @@ from dritr_models.core.errors import SolverError
 from dritr_models.formulations.expressions import ARITHMETIC, flatten, rebuild
 from dritr_models.solving.catalogue import Option
 from dritr_models.solving.matrix import MatrixForm
-from dritr_models.solving.reply import OUTPUT_LOCK, Claim, Reply
+from dritr_models.solving.reply import PROCESS_LOCK, Claim, Reply
 
 _CLAIMS = {
     "optimal": Claim.OPTIMAL,
@@ -94,7 +94,7 @@ def _optimise(model: scip.Model) -> str:
         model.setLogfile(str(path))
         try:
             # SCIP's LP solver prints to standard error, unasked.
-            with OUTPUT_LOCK, redirect_fd(2, synchronize=False):
+            with PROCESS_LOCK, redirect_fd(2, synchronize=False):
                 model.optimizeNogil()
         except Exception as error:
             raise SolverError(f"SCIP failed: {error} Try another solver.") from error

@@ -23,11 +23,14 @@ from dritr_models.solving.catalogue import KNOWN, Option, Solver, choose_solvers
 from dritr_models.solving.conflicts import is_infeasible, raise_if_infeasible
 from dritr_models.solving.external import run_external
 from dritr_models.solving.highs import METHODS, run_highs
+from dritr_models.solving.lagrangian import lagrangian
 from dritr_models.solving.matrix import MatrixForm
 from dritr_models.solving.reply import Claim, Reply
 
 FEASIBILITY = 2e-6
 OPTIMALITY = 1e-6
+_PROVEN = 1e-5
+"""The relative gap that counts as closed. Solvers meet nonlinear rows and integers to 1e-6."""
 SEARCH_SECONDS = 300.0
 """The limit on one integer, non-convex or SCIP solve, when none is given: it might never end."""
 _SETTLING_SECONDS = 10.0
@@ -68,16 +71,23 @@ def solve_form(
         assert reply.x is not None
         x = _settle_integers(model, form, chosen, reply.x) if form.integer.any() else reply.x
     except BaseException:
-        for variable, value in zip(form.variables, before * form.column_scale, strict=True):
-            variable.set_value(None if np.isnan(value) else float(value), skip_validation=True)
+        form.load_values(before)
         raise
     x = x.clip(form.lower, form.upper)
     form.load_values(x)
-    status = {Claim.OPTIMAL: Status.OPTIMAL, Claim.TIME_LIMIT: Status.TIME_LIMIT}.get(
-        reply.claim, Status.FEASIBLE
-    )
-    if status is Status.FEASIBLE and form.is_convex and reply.bound is not None:
-        status = Status.OPTIMAL  # the solver had doubts, but its multipliers prove it
+    nonlinear = form.continuous_class == "NLP"
+    value = form.objective_scale * pyo.value(form.objective) if nonlinear else form.value(x)
+    bound = reply.bound if reply.bound is not None and math.isfinite(reply.bound) else None
+    if nonlinear and not chosen.is_global:
+        bound = None  # a local solver bounds only the region that it searched
+    if bound is not None and value - bound <= _PROVEN * _size(model, form, value):
+        status = Status.OPTIMAL
+    elif reply.claim is Claim.TIME_LIMIT:
+        status = Status.TIME_LIMIT
+    elif reply.claim is Claim.OPTIMAL and form.model_class == "NLP" and bound is None:
+        status = Status.STATIONARY
+    else:
+        status = Status.FEASIBLE
     if status is Status.TIME_LIMIT and seconds is None:
         warnings.warn(
             f"{chosen.name} reached a time limit before it proved its answer optimal. Give a "
@@ -85,20 +95,11 @@ def solve_form(
             DritrWarning,
             stacklevel=2,
         )
-    if status is Status.OPTIMAL and form.model_class == "NLP" and reply.bound is None:
-        status = Status.STATIONARY
-    nonlinear = form.continuous_class == "NLP"
-    objective = pyo.value(form.objective) if nonlinear else form.value(x) / form.objective_scale
-    proven = reply.bound is not None and math.isfinite(reply.bound)
-    if status is Status.OPTIMAL and proven and form.integer.any():
-        value = objective * form.objective_scale
-        if value - (reply.bound or 0.0) > 100 * OPTIMALITY * _size(model, form, value):
-            status = Status.FEASIBLE  # the solver's optimum rested on slightly fractional integers
     return Answer(
         solver=chosen.name,
         status=status,
-        objective=objective,
-        bound=reply.bound / form.objective_scale if proven and reply.bound is not None else None,
+        objective=value / form.objective_scale,
+        bound=None if bound is None else bound / form.objective_scale,
         violation=form.violation(x),
         model_class=form.model_class,
         is_convex=form.is_convex,
@@ -136,7 +137,7 @@ def _first_able_solver(
             raise
         except InfeasibleError as error:
             # A local solver's word on a non-convex model proves nothing.
-            if form.model_class != "NLP" or solver.interface == "scip" or is_infeasible(form):
+            if form.model_class != "NLP" or solver.is_global or is_infeasible(form):
                 raise
             errors.append(error)
         except SolverError as error:
@@ -230,7 +231,8 @@ def _find_fault(
     if reply.claim is Claim.TIME_LIMIT or not form.is_convex:
         return _beaten_by_start(form, reply, start), reply.bound
     if form.model_class == "QCQP":
-        return _beaten_by_start(form, reply, start), None
+        bound = _bound_by_prices(model, form, reply.x) if reply.bound is None else reply.bound
+        return _beaten_by_start(form, reply, start), bound
     proof = reply
     if solver.interface != "highs":  # its multipliers are not at hand, so HiGHS supplies a bound
         proof = _first_sound_reply(model, form, KNOWN["highs"], None, None)
@@ -241,6 +243,15 @@ def _find_fault(
         excess = (value - bound) / abs(form.objective_scale)
         return f"it reports '{reply.words}', but may be {excess:.2g} from the optimum", None
     return None, min(bound, value)
+
+
+def _bound_by_prices(model: pyo.ConcreteModel, form: MatrixForm, x: Array) -> float | None:
+    priced, highs = lagrangian(form, x), KNOWN["highs"]
+    for reply in _replies(model, priced, highs, None, None):
+        fault, bound = _find_fault(model, priced, highs, reply, None)
+        if fault is None:
+            return bound
+    return None
 
 
 def _size(model: pyo.ConcreteModel, form: MatrixForm, value: float) -> float:
