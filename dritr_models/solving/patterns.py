@@ -108,7 +108,7 @@ def integers_pin_slopes(form: MatrixForm, theta: Index, edits: LinearEdits) -> b
 def find_rule(features: Array, treat: Mask, edits: LinearEdits) -> Array | None:
     """`theta` and then `edits.rest` for a rule that gives `treat`, with no score at 0 if it can."""
     frame, size = Frame.of(features), features.shape[1]
-    for needed in (np.ones(len(treat)), 1.0 * treat):
+    for needed in (np.ones(len(treat)), treat.astype(float)):
         result = _separate(frame, treat, needed, edits)
         if result.success and result.fun < _NOISE:
             theta, rest = frame.to_theta @ result.x[:size], result.x[size:-2]
@@ -136,7 +136,7 @@ def find_clashes(features: Array, treat: Mask, edits: LinearEdits) -> Iterator[I
 
 def _blame(frame: Frame, treat: Mask, edits: LinearEdits) -> Array:
     """Each row's weight in a proof that no rule gives `treat`; zeros if there is no proof."""
-    result = _separate(frame, treat, 1.0 * treat, edits)
+    result = _separate(frame, treat, treat.astype(float), edits)
     if not result.success or result.fun < _NOISE:
         return np.zeros(len(treat))
     weights = -result.ineqlin.marginals[: len(treat)]
