@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import sklearn
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
@@ -151,7 +151,9 @@ def _accepting_weights(estimator: Any) -> Any:
     copy = deepcopy(clone(estimator))  # a clone shares its frozen steps
     with sklearn.config_context(enable_metadata_routing=True):
         for part in _parts(copy):
-            request = get_routing_for_object(part)
+            # A step's own requests, without those of anything that it passes metadata on to.
+            kind = BaseEstimator if isinstance(part, BaseEstimator) else type(part)
+            request = kind.get_metadata_routing(part)
             for method in ("fit", "score") if isinstance(request, MetadataRequest) else ():
                 if getattr(request, method).requests.get("sample_weight", False) is None:
                     getattr(part, f"set_{method}_request")(sample_weight=True)

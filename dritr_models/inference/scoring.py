@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from dritr_models.core.arrays import Array
 from dritr_models.core.checks import listing
@@ -146,14 +147,35 @@ def score_rule(rule: Rule, X: Any, y: Any, **rows: Any) -> float:
     """
     try:
         trial, scores = read_fresh(rule, X, {"y": y, **rows})
-        treats = (scores > 0).astype(float)
-        benefit = fit_nuisance(trial, seed=0).score(treats) - cost_of(rule) * treats
+        return _value(rule, trial, scores)
     except DritrError as error:
         if not _is_in_model_selection():
             raise
         # scikit-learn turns an exception into NaN, and a search then picks its first candidate.
         # A score that is no number is the one failure that stops it, and it prints this message.
         return error  # type: ignore[return-value]
+
+
+class PipelineScorer:
+    """A search's `scoring` that adjusts for every column of X, even those that a pipeline drops."""
+
+    def __call__(self, pipeline: Pipeline, X: Any, y: Any, **rows: Any) -> float | DritrError:
+        try:
+            trial, _, scores = read_through(pipeline, X, {"y": y, **rows})
+            return _value(final_estimator(pipeline).rule_, trial, scores)
+        except DritrError as error:
+            return error  # raised, it would become NaN; returned, it stops the search
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner=type(self).__name__)
+        for role in _COLUMN_ROLES:
+            request.score.add_request(param=role, alias=True)
+        return request
+
+
+def _value(rule: Rule, trial: Trial, scores: Array) -> float:
+    treats = (scores > 0).astype(float)
+    benefit = fit_nuisance(trial, seed=0).score(treats) - cost_of(rule) * treats
     return float(np.average(benefit, weights=trial.weights))
 
 

@@ -5,13 +5,14 @@ import pandas as pd
 import polars as pl
 import pytest
 import sklearn
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.compose import make_column_transformer
 from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from dritr_models import CalibratedDRITR, RobustALearner, cross_evaluate, evaluate
+from dritr_models.inference.scoring import PipelineScorer
 
 
 def simulate(seed, n=120):
@@ -69,7 +70,7 @@ def test_a_step_gets_weights_unless_it_declines_them(wish, gets):
     Recorder.got_weights.clear()
     cross_evaluate(make_pipeline(step, learner()), X, **ROWS, sample_weight=WEIGHTS, folds=2)
     assert Recorder.got_weights == [gets, gets]
-    assert step.get_metadata_routing().fit.requests["sample_weight"] is wish
+    assert BaseEstimator.get_metadata_routing(step).fit.requests["sample_weight"] is wish
 
 
 BY_NAME = {
@@ -131,3 +132,15 @@ def test_cross_evaluate_keeps_a_searchs_target_whole():
     search = GridSearchCV(calibrated(), {"k": [2]}, cv=2, scoring=scoring)
     cross_evaluate(search, X, **rows, target=X[:60], folds=2)
     assert sizes == [60] * 4
+
+
+def test_the_pipeline_scorer_is_not_fooled_by_a_dropped_confounder():
+    rng, table = np.random.default_rng(3), simulate(3, 1200)[0]
+    arm = 1 * (rng.random(1200) < 1 / (1 + np.exp(-table["b"].to_numpy())))
+    y = 3 * table["b"] - arm + rng.normal(size=1200)  # the arm harms, but goes to the healthy
+    keeps = [make_column_transformer(("passthrough", names)) for names in (["a"], ["a", "b"])]
+    pipeline = Pipeline([("keep", "passthrough"), ("rule", learner())])
+    search = GridSearchCV(pipeline, {"keep": keeps}, cv=2, scoring=PipelineScorer())
+    with sklearn.config_context(enable_metadata_routing=True):
+        search.fit(table, y, treatment=arm)
+    assert search.cv_results_["mean_test_score"] == pytest.approx([-1, 0], abs=0.3)
