@@ -61,7 +61,8 @@ def test_the_users_labels_come_back(method, labels):
 
 @every_method
 def test_series_are_aligned_by_index(method):
-    assert_same_decisions(method, fit(method, X, Y.sample(frac=1, random_state=0), ARM[::-1]))
+    table, y, arm = (x.set_axis(X.index + 1000) for x in (X, Y, ARM))
+    assert_same_decisions(method, fit(method, table, y.sample(frac=1, random_state=0), arm[::-1]))
     with pytest.raises(InputError, match="index of y"):
         fit(method, X, Y.set_axis(Y.index + 1), ARM)
 

@@ -54,13 +54,14 @@ def test_yes_and_no_are_one_and_zero():
 
 def test_an_event_is_named_once(dritr):
     results = []
-    for y, event in ((HAPPENED, []), (HAPPENED.map({1: "alive", 0: "dead"}), ["--event", "Alive"])):
+    named = ["--event", "Alive", "--higher-is-better"]
+    for y, event in ((HAPPENED, []), (HAPPENED.map({1: "alive", 0: "dead"}), named)):
         save(y)
         dritr("fit", "t.csv", *OPTIONS, *event, "--no-verdict", "--out", "r.json")
         results.append(load_rule("r.json").coefficients)
     assert results[0] == results[1] and load_rule("r.json").sources["event"] == "alive"
     assert "--event LABEL" in dritr("fit", "t.csv", *OPTIONS, code=1).stderr
-    assert "'dead'" in dritr("fit", "t.csv", *OPTIONS, "--event", "cured", code=1).stderr
+    assert "'dead'" in dritr("fit", "t.csv", *OPTIONS, "--event", "cured", named[-1], code=1).stderr
     fresh, y, arm = draw(seed=1)
     fresh.assign(y=np.where(y > 0, "alive", "dead"), arm=arm).to_csv("new.csv", index=False)
     dritr("evaluate", "r.json", "new.csv", "--json")

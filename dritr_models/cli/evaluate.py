@@ -1,5 +1,6 @@
 """`dritr evaluate`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,7 @@ import click
 from dritr_models.cli.output import json_option
 from dritr_models.cli.paths import INPUT, check_outputs
 from dritr_models.cli.reading import file_options, reading
-from dritr_models.cli.request import number_or_column
+from dritr_models.cli.request import group_codes, missing_code_option, number_or_column
 from dritr_models.cli.results import Outputs, report_option, show
 from dritr_models.core.errors import InputError
 
@@ -38,6 +39,7 @@ _OPTION_OF = {
 )
 @click.option("--weights", metavar="COLUMN", help="Weights; '' for none.  [as at the fit]")
 @click.option("--clusters", metavar="COLUMN", help="Clusters; '' for none.  [as at the fit]")
+@missing_code_option
 @click.option("--tau", type=float, help="Judge this quantile of the outcome too.")
 @click.option("--seed", type=int, default=0, help="Seeds the folds of the outcome models.  [0]")
 @report_option
@@ -48,6 +50,7 @@ def evaluate(
 ) -> None:
     """Judge a saved rule on a trial in DATA that it was not fitted on."""
     from dritr_models.data.files import read_table
+    from dritr_models.data.missing_codes import codes_of, empty_codes, read_missing_codes
     from dritr_models.data.outcomes import as_event
     from dritr_models.data.rules import load_rule
     from dritr_models.inference import evaluation
@@ -55,10 +58,16 @@ def evaluate(
 
     check_outputs([report], [rule_file, data])
     rule, table = load_rule(rule_file), read_table(data, reading())
+    added = read_missing_codes(group_codes(options["missing_codes"]), table.columns.tolist())
+    added = {name: x and rule.missing_codes.get(name, ()) + x for name, x in added.items()}
+    rule = replace(rule, missing_codes=rule.missing_codes | added)
     inputs = {
         role: _read_input(table, rule, role, options[key]) for role, key in _OPTION_OF.items()
     }
-    inputs["y"] = as_event(inputs["y"], rule.sources.get("event"))
+    if (event := rule.sources.get("event")) is not None:
+        y = inputs["y"]
+        name = y.name if y.name in rule.missing_codes else rule.sources.get("y")
+        inputs["y"] = as_event(empty_codes(y, codes_of(rule.missing_codes, name)), event)
     result = evaluation.evaluate(
         rule, table, **inputs, tau=options["tau"], random_state=options["seed"]
     )
@@ -73,7 +82,7 @@ def _read_input(table: "pd.DataFrame", rule: "Rule", role: str, given: str | Non
     if name == "":
         if role in ("y", "treatment"):
             raise InputError(f"Name the {option} with --{option} COLUMN.")
-        return ""
+        return None if role == "clusters" and given is None else ""
     if given is None and isinstance(name, float):
         return None  # a known propensity is taken over only if these arms bear it out
     try:

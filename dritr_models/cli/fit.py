@@ -98,6 +98,7 @@ def _calibrated(request: Request, candidates: str) -> Request:
 def _read_target(path: Path, request: Request, propensity: str | None) -> dict[str, Any]:
     """The target's arguments. Its outcome and arms are used if both columns hold values."""
     from dritr_models.data.files import read_table
+    from dritr_models.data.missing_codes import codes_of, empty_codes
     from dritr_models.data.outcomes import as_event
     from dritr_models.data.tables import get_column, has_column
 
@@ -119,6 +120,7 @@ def _read_target(path: Path, request: Request, propensity: str | None) -> dict[s
         click.echo(f"Calibrating to the covariates of {path}: it lacks one of {both}.", err=True)
         return arguments
     click.echo(f"Calibrating to {path} as a trial, with its {both}.", err=True)
+    y = empty_codes(y, codes_of(request.estimator.missing_codes or {}, request.y.name))
     y = as_event(y, request.y.attrs.get("event"))
     chance = number_or_column(table, propensity)
     return arguments | {"target_y": y, "target_treatment": treatment, "target_propensity": chance}

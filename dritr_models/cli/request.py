@@ -38,11 +38,20 @@ _ONLY_FOR = {
 }
 _option = click.option
 
+missing_code_option = _option(
+    "--missing-code",
+    "missing_codes",
+    multiple=True,
+    type=(str, str),
+    metavar="COLUMN VALUE",
+    help="VALUE means 'not known'. COLUMN '*' is every column; VALUE '' says that all are real.",
+)
 _DATA_OPTIONS = [
     _option("--outcome", required=True, metavar="COLUMN", help="The outcome."),
     _option(
         "--event", metavar="LABEL", help="Of an outcome's two labels, the one that counts as 1."
     ),
+    _option("--status", metavar="''", help="'' says that no time in the outcome is censored."),
     _option("--treatment", required=True, metavar="COLUMN", help="The arm that each patient got."),
     _option("--covariates", metavar="A,B,C", help="Columns measured before treatment. Required."),
     _option("--categorical", metavar="A,B", help="Covariates whose numbers stand for categories."),
@@ -51,13 +60,15 @@ _DATA_OPTIONS = [
         "--propensity", metavar="P|COLUMN", help="The known chance of TREATED, else estimated."
     ),
     _option("--weights", metavar="COLUMN", help="Sampling weights."),
-    _option("--clusters", metavar="COLUMN", help="Groups of rows that are not independent."),
+    _option("--clusters", metavar="COLUMN", help="Rows that are not independent; '' for none."),
+    missing_code_option,
     _option(
         "--missing-outcome",
         type=click.Choice(["drop", "weight"]),
         help="Drop rows with no outcome, or also weight the rest to stand for them.  [drop]",
     ),
     _option("--lower-is-better", is_flag=True, help="A smaller outcome is the better one."),
+    _option("--higher-is-better", is_flag=True, help="A larger one is.  [unless there is --event]"),
 ]
 _METHOD_OPTIONS = [
     _option("--method", type=click.Choice(list(METHODS), case_sensitive=False), default="dr",
@@ -123,11 +134,20 @@ def read_request(data: Path, options: dict[str, Any]) -> Request:
     import pandas as pd
 
     from dritr_models.data.files import read_table
+    from dritr_models.data.follow_up import refuse_follow_up
+    from dritr_models.data.missing_codes import codes_of, empty_codes, read_missing_codes
     from dritr_models.data.outcomes import as_event
     from dritr_models.data.tables import get_column
     from dritr_models.formulations.capacity import RateGap
 
     options = dict(options)
+    event, status = options.pop("event"), options.pop("status")
+    options["higher_is_better"] = _is_higher_better(options, event)
+    if status:
+        raise InputError(
+            "Censored outcomes cannot be fitted, so --status takes only '', which says that no "
+            f"time is censored; got {status!r}."
+        )
     table = read_table(data, reading())
     names, categorical = (split_names(options.pop(key)) for key in ("covariates", "categorical"))
     if not names:
@@ -143,15 +163,41 @@ def read_request(data: Path, options: dict[str, Any]) -> Request:
     for name in categorical:
         column = get_column(X, name, "Categorical covariate")
         X[column.name] = pd.Categorical(column, sorted(column.dropna().unique(), key=_natural))
-    y = as_event(get_column(table, options.pop("outcome"), "Outcome"), options.pop("event"))
+    y = get_column(table, options.pop("outcome"), "Outcome")
+    arm = get_column(table, options.pop("treatment"), "Treatment")
+    used = [*X.columns, y.name, arm.name]
+    codes = read_missing_codes(group_codes(options["missing_codes"]), used)
+    options["missing_codes"] = codes or None
+    y = as_event(empty_codes(y, codes_of(codes, y.name)), event)
+    if status is None:
+        refuse_follow_up(table, y, used)
     arguments = {
-        "treatment": _whole_numbers(get_column(table, options.pop("treatment"), "Treatment")),
+        "treatment": _whole_numbers(arm),
         "propensity": number_or_column(table, options.pop("propensity")),
     }
     for option, argument in (("weights", "sample_weight"), ("clusters", "clusters")):
         if (name := options.pop(option)) is not None:
-            arguments[argument] = get_column(table, name)
+            arguments[argument] = (
+                "" if (option, name) == ("clusters", "") else get_column(table, name)
+            )
     return Request(_make_estimator(options, gaps), X, y, arguments)
+
+
+def group_codes(pairs: tuple[tuple[str, str], ...]) -> dict[str, list[str]]:
+    """The values of `--missing-code`, as `missing_codes` takes them."""
+    return {name: [x for other, x in pairs if other == name and x] for name, _ in pairs}
+
+
+def _is_higher_better(options: dict[str, Any], event: str | None) -> bool:
+    lower, higher = options.pop("lower_is_better"), options["higher_is_better"]
+    if lower and higher:
+        raise InputError("Give --lower-is-better or --higher-is-better, not both.")
+    if event is not None and not (lower or higher):
+        raise InputError(
+            f"Is the event {event!r} bad or good? Add --lower-is-better if the rule should make it "
+            "rarer, or --higher-is-better if it should make it more common."
+        )
+    return not lower
 
 
 def number_or_column(table: "pd.DataFrame", text: str | None) -> "float | pd.Series | None":
@@ -184,7 +230,6 @@ def _make_estimator(options: dict[str, Any], gaps: list[Any]) -> Any:
     method, edits = options.pop("method"), _pop_edits(options) + gaps
     class_name, fixed = METHODS[method]
     estimator = getattr(dritr_models, class_name)(**fixed, edits=edits)
-    estimator.set_params(higher_is_better=not options.pop("lower_is_better"))
     for name, value in options.items():
         if value is None or value == ():
             continue

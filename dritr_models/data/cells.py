@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -26,6 +27,8 @@ Kind = Literal["number", "date", "category"]
 
 MISSING_WORDS = frozenset({"", ".", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"})
 _TRUTH = {"true": 1.0, "false": 0.0}
+_SAS_ZERO = 16.0**-65
+"""What `pandas.read_sas` makes of a zero in a transport file: 5.4e-79."""
 _FEW = 10
 """More different numbers than this are measurements, not codes."""
 _GENOTYPE = re.compile(r"([a-z])/?\1")
@@ -62,13 +65,15 @@ def loosely(text: object) -> str:
 
 def label_key(value: Any) -> str:
     """The same text for every spelling of a value: "No " and "no", or 1, 1.0, "1" and True."""
-    spelled = loosely(value)
+    spelled = loosely(_as_meant(value))
     text = spelled.casefold().replace("−", "-")
     if _GENOTYPE.fullmatch(text):
         return spelled  # AA, Aa and aa differ
     number = _TRUTH.get(text, as_float(text))
     if number is None or text in MISSING_WORDS:
         return text
+    if number == _SAS_ZERO:
+        return "0"
     if text.lstrip("+-").isdecimal():
         return str(int(text))  # a long ID has more digits than a float
     return str(int(number)) if number.is_integer() else text  # sites 1.1 and 1.10 differ
@@ -95,15 +100,43 @@ def code_keys(column: pd.Series, labels: Labels) -> list[str]:
     return [codes.get(key, key) for key in labels.keys]
 
 
-def read_labels(column: pd.Series) -> Labels:
+def value_labels(column: pd.Series) -> dict[float, str]:
+    """The Stata or SPSS labels that occur in the column, by their numeric codes."""
+    cells: Any = ()
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        cells = column.cat.remove_unused_categories().cat.categories
+    elif column.dtype == object and CodedLabel in set(map(type, column.to_numpy())):
+        cells = column.to_numpy()
+    return {float(x.code): str(x) for x in cells if _is_labelled_number(x)}
+
+
+def _is_labelled_number(cell: Any) -> bool:
+    return isinstance(cell, CodedLabel) and isinstance(cell.code, Real)
+
+
+def _as_meant(value: Any) -> Any:
+    """A cell without the marks that `pandas.read_sas` leaves on it."""
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError as error:
+            raise InputError(
+                f"The label {bytes(value)!r} is bytes that are not UTF-8. Read the file with "
+                "read_table, or name its encoding to pandas."
+            ) from error
+    return 0.0 if isinstance(value, float) and value == _SAS_ZERO else value
+
+
+def read_labels(column: pd.Series, known: Collection[str] = ()) -> Labels:
+    """The `known` keys are values, even one such as "na" that otherwise marks a missing cell."""
     try:
         codes, distinct = pd.factorize(column)
     except TypeError as error:
         raise InputError(f"Column {column.name!r} must hold one plain value per cell.") from error
     values: dict[str, Any] = {}
     keys = [label_key(value) for value in distinct]
-    for key, value in zip(keys, distinct.tolist(), strict=True):
-        if key not in MISSING_WORDS:
+    for key, value in zip(keys, map(_as_meant, distinct.tolist()), strict=True):
+        if key not in MISSING_WORDS or key in known:
             values.setdefault(key, " ".join(value.split()) if isinstance(value, str) else value)
     position = {key: j for j, key in enumerate(values)}
     recode = np.array([position.get(key, -1) for key in keys] + [-1], dtype=np.intp)
@@ -118,6 +151,8 @@ def infer_kind(column: pd.Series) -> Kind:
         return "category"
     if types.is_numeric_dtype(column) or types.is_timedelta64_dtype(column):
         return "number"
+    if value_labels(column) and not all(map(_is_labelled_number, column.dropna().to_numpy())):
+        return "number"  # a scale that is labelled here and there
     labels = read_labels(column.iloc[:: max(len(column) // 5000, 1)])
     counts = np.bincount(labels.codes[labels.codes >= 0], minlength=len(labels.keys))
     dates = [_DATE.fullmatch(key) is not None for key in labels.keys]
@@ -132,6 +167,12 @@ def infer_kind(column: pd.Series) -> Kind:
 
 def read_numbers(column: pd.Series, remedy: str = "Correct it or leave the cell empty.") -> Array:
     """The column as floats, with NaN where it is missing. It may share the column's memory."""
+    values = _read_floats(column, remedy)
+    is_zero = values == _SAS_ZERO
+    return np.where(is_zero, 0.0, values) if is_zero.any() else values
+
+
+def _read_floats(column: pd.Series, remedy: str) -> Array:
     if types.is_timedelta64_dtype(column):
         column = column / pd.Timedelta(days=1)
     if column.dtype == np.float64:
@@ -142,7 +183,14 @@ def read_numbers(column: pd.Series, remedy: str = "Correct it or leave the cell 
         with suppress(AttributeError, TypeError, ValueError):
             codes = [float(label.code) for label in column.cat.categories]
             return np.array([*codes, np.nan])[column.cat.codes]
-    _refuse_doubtful(column)
+        column = column.astype(object)
+    if column.dtype == object:
+        kinds = set(map(type, column.to_numpy()))
+        if Doubtful in kinds:
+            _refuse_doubtful(column)
+        if CodedLabel in kinds:
+            cells = [x.code if _is_labelled_number(x) else x for x in column.to_numpy()]
+            column = pd.Series(cells, column.index, object, column.name)
     with suppress(TypeError, ValueError):
         return cast_plain(column)
     with suppress(TypeError, ValueError):
@@ -162,13 +210,12 @@ def read_numbers(column: pd.Series, remedy: str = "Correct it or leave the cell 
 
 
 def _refuse_doubtful(column: pd.Series) -> None:
-    if column.dtype == object and Doubtful in (kinds := list(map(type, column.to_numpy()))):
-        first = kinds.index(Doubtful)
-        raise InputError(
-            f"Column {column.name!r} has {column.iloc[first]!r} in {row_name(column, first)}, and "
-            "the file does not settle whether that mark is a decimal one or stands between "
-            "thousands. Name the decimal mark, with --decimal point or --decimal comma."
-        )
+    first = list(map(type, column.to_numpy())).index(Doubtful)
+    raise InputError(
+        f"Column {column.name!r} has {column.iloc[first]!r} in {row_name(column, first)}, and "
+        "the file does not settle whether that mark is a decimal one or stands between "
+        "thousands. Name the decimal mark, with --decimal point or --decimal comma."
+    )
 
 
 def read_dates(column: pd.Series) -> Array:
@@ -223,6 +270,6 @@ def _parse_dates(texts: pd.Series, name: object) -> pd.Series:
 
 def plain_label(value: Any) -> bool | int | float | str:
     """A label as JSON can hold it."""
-    value = str(value) if isinstance(value, str) else value
+    value = str(value) if isinstance(value, str) else _as_meant(value)
     value = value.item() if isinstance(value, np.generic) else value
     return value if isinstance(value, bool | int | float | str) else str(value)

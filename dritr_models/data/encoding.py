@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -28,6 +28,9 @@ from dritr_models.data.features import (
     note_filled,
     read_covariates,
 )
+from dritr_models.data.levels import is_flag, note_levels, read_levels, settle_levels
+from dritr_models.data.missing_codes import refuse_codes
+from dritr_models.data.ranges import coarse_range
 from dritr_models.data.tables import check_unique_names, find_name
 
 MAX_FEATURES = 1_000
@@ -83,13 +86,19 @@ class Encoding:
 
 
 def learn_encoding(
-    frame: pd.DataFrame, weights: Array | None, terms: Sequence[str] = ()
+    frame: pd.DataFrame,
+    weights: Array | None,
+    terms: Sequence[str] = (),
+    real: Collection[str] = (),
 ) -> tuple[Encoding, Array, list[str]]:
-    """The encoding of `frame`, its matrix (ones first), and notes on what was filled or dropped."""
+    """The encoding of `frame`, its matrix (ones first), and notes on what was filled or dropped.
+
+    The user vouches that the columns in `real` hold no codes for a missing value.
+    """
     names = frame.columns.tolist()
     _check_width(len(names), math.inf)
     check_unique_names(names)
-    learned = [_learn_covariate(column, weights) for _, column in frame.items()]
+    learned = [_learn_covariate(column, weights, name in real) for name, column in frame.items()]
     covariates = {covariate.name: covariate for covariate, _, _ in learned}
     values = {covariate.name: column for covariate, column, _ in learned}
     features = [feature for c in covariates.values() for feature in _plain_features(c)]
@@ -106,6 +115,7 @@ def learn_encoding(
     _check_width(len(features) - len(constant), len(frame))
     redundant = [j - 1 for j in redundant_columns(Design.dense(matrix)) if j - 1 not in constant]
     notes = note_filled({covariate.name: count for covariate, _, count in learned})
+    notes += [x for c, codes, _ in learned for x in note_levels(c, frame[c.name], codes)]
     single = [c.name for c in covariates.values() if len(c.levels) == 1]
     if dropped := single + [features[j].name for j in constant]:
         notes.append(f"Dropped as constant: {listing(dropped)}.")
@@ -122,6 +132,11 @@ def learn_encoding(
     if len(kept) < len(features):
         matrix = np.asfortranarray(matrix[:, np.append(0, kept + 1)])
     chosen = tuple(features[j] for j in kept)
+    if any(feature.name == "intercept" for feature in chosen):
+        raise InputError(
+            "A covariate cannot be named 'intercept', which is what edits and tables call the "
+            "rule's constant. Rename the column."
+        )
     used = {name for feature in chosen for name in feature.covariates}
     needed = tuple(covariate for name, covariate in covariates.items() if name in used)
     return Encoding(tuple(names), needed, chosen, center[kept], spread[kept]), matrix, notes
@@ -141,7 +156,7 @@ def _check_width(features: int, rows: float) -> None:
 
 
 def _learn_covariate(
-    column: pd.Series, weights: Array | None
+    column: pd.Series, weights: Array | None, is_real: bool
 ) -> tuple[Covariate, Array | Index, int]:
     name, kind = str(column.name), infer_kind(column)
     if kind == "category":
@@ -152,20 +167,28 @@ def _learn_covariate(
         "--categorical, or give it the pandas dtype 'category'."
     )
     values = read_dates(column) if kind == "date" else read_numbers(column, remedy)
+    packed = np.ascontiguousarray(values)  # an array's column is slow to pass over many times
+    if kind == "number" and not is_real:
+        refuse_codes(column, packed)
     with np.errstate(invalid="ignore", over="ignore"):
-        mean = _mean(values, weights)
+        mean = _mean(packed, weights)
     if abs(mean) < 1e100:
-        return Covariate(name, kind, mean), values, 0
+        span = coarse_range(float(packed.min()), float(packed.max()))
+        return Covariate(name, kind, mean, range=span), values, 0
     check_finite(values, column)
     present = ~np.isnan(values)
+    missing = int((~present).sum())
+    if kind == "number" and is_flag(values, missing):
+        return _learn_covariate(column.astype("category"), weights, is_real)
+    span = coarse_range(float(np.fmin.reduce(packed)), float(np.fmax.reduce(packed)))
     mean = 0.0
     if present.any():
         mean = _mean(values[present], None if weights is None else weights[present])
-    return Covariate(name, kind, mean), np.where(present, values, mean), int((~present).sum())
+    return Covariate(name, kind, mean, range=span), np.where(present, values, mean), missing
 
 
 def _learn_category(column: pd.Series, weights: Array | None) -> Covariate:
-    labels, name = read_labels(column), str(column.name)
+    labels, name = read_levels(column), str(column.name)
     count, present = len(labels.keys), labels.codes >= 0
     if count > MAX_LEVELS or (count > 10 and 2 * count > present.sum()):
         raise InputError(
@@ -177,10 +200,9 @@ def _learn_category(column: pd.Series, weights: Array | None) -> Covariate:
     sizes = np.bincount(labels.codes[present], None if weights is None else weights[present])
     order = sorted(range(count), key=labels.keys.__getitem__)
     if isinstance(column.dtype, pd.CategoricalDtype):
-        declared = read_labels(pd.Series(column.cat.categories)).keys
+        declared = read_labels(pd.Series(column.cat.categories), labels.keys).keys
         order.sort(key=lambda j: declared.index(labels.keys[j]))
-    levels = tuple(str(labels.values[j]) for j in order)
-    return Covariate(name, "category", levels[int(sizes[order].round(9).argmax())], levels)
+    return settle_levels(name, labels, order, order[int(sizes[order].round(9).argmax())])
 
 
 def _plain_features(covariate: Covariate) -> list[Feature]:

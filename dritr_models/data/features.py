@@ -20,7 +20,10 @@ from dritr_models.data.cells import (
     read_numbers,
     row_name,
 )
+from dritr_models.data.ranges import Range
 from dritr_models.data.tables import get_column
+
+MISSING_LEVEL = "missing"
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,11 @@ class Covariate:
     name: str
     kind: Kind
     fill: float | str
-    """What stands in for a missing cell: the fitting rows' mean, or their commonest category."""
+    """What stands in for a missing cell: the fitting rows' mean, or one of the `levels`."""
     levels: tuple[str, ...] = ()
     """A category's values. The first is the reference, and has no feature."""
+    range: Range | None = None
+    """Round numbers between which the fitting rows lay."""
 
     def read(self, column: pd.Series) -> tuple[Array | Index, int]:
         """The column's numbers, or its codes into `levels`, and how many cells were filled."""
@@ -46,7 +51,8 @@ class Covariate:
         return np.where(missing, self.fill, values), int(missing.sum())
 
     def _read_codes(self, column: pd.Series) -> tuple[Index, int]:
-        labels, known = read_labels(column), list(map(label_key, self.levels))
+        known = list(map(label_key, self.levels))
+        labels = read_labels(column, known)
         places = match_labels(labels.keys, known)
         for code, place in enumerate(places):
             if place < 0:
@@ -56,7 +62,8 @@ class Covariate:
                     f"rows did not have ({listing(self.levels)}). Recode it or leave it empty."
                 )
         recode = np.array([*places, known.index(label_key(self.fill))])
-        return recode[labels.codes], int((labels.codes < 0).sum())
+        filled = 0 if label_key(self.fill) == MISSING_LEVEL else int((labels.codes < 0).sum())
+        return recode[labels.codes], filled
 
 
 @dataclass(frozen=True)

@@ -15,22 +15,24 @@ from dritr_models.data.cells import (
     read_labels,
     read_numbers,
 )
+from dritr_models.data.missing_codes import refuse_codes
 
 _ANSWERS = {"yes": 1.0, "y": 1.0, "no": 0.0, "n": 0.0}
 _REMEDY = (
-    "Correct it or leave the cell empty. If the outcome has two labels, recode them as 1 and 0, or "
-    "name the one that counts as 1 with --event LABEL."
+    "Correct it, leave the cell empty, or list it in missing_codes. If the outcome has two labels, "
+    "recode them as 1 and 0, or name the one that counts as 1 with --event LABEL."
 )
 
 
-def read_outcome(column: pd.Series, usable: Mask) -> Array:
-    """The outcome of the usable rows, with NaN elsewhere."""
-    if usable.all():
-        outcome = _read_values(column)
-    else:
-        outcome = np.full(len(column), np.nan)
-        outcome[usable] = _read_values(column[usable])
-    check_finite(outcome, column)
+def read_outcome(column: pd.Series, usable: Mask, is_real: bool) -> Array:
+    """The outcome of the usable rows, with NaN elsewhere. `is_real` vouches for values like 99."""
+    column = column if usable.all() else column[usable]
+    values = _read_values(column)
+    check_finite(values, column)
+    if not is_real:
+        refuse_codes(column, values)
+    outcome = np.full(len(usable), np.nan)
+    outcome[usable] = values
     return outcome
 
 
@@ -48,7 +50,8 @@ def as_event(column: pd.Series, event: object) -> pd.Series:
     if place < 0 or len(labels.keys) > 2:
         raise InputError(
             f"--event needs an outcome with two values, one of them {event!r}, but column "
-            f"{column.name!r} has {listing(labels.values)}. Check the label, or recode the column."
+            f"{column.name!r} has {listing(labels.values)}. Check the label, recode the column, or "
+            "declare a value missing with --missing-code."
         )
     happened = np.where(labels.codes < 0, np.nan, labels.codes == place)
     outcome = pd.Series(happened, column.index, name=column.name)

@@ -18,7 +18,9 @@ from dritr_models.data.arms import Arms, check_arms
 from dritr_models.data.documents import FilePath, read_document, write_text
 from dritr_models.data.encoding import MAX_FEATURES
 from dritr_models.data.features import Covariate, Feature, compute_features, read_covariates
-from dritr_models.data.tables import as_frame
+from dritr_models.data.missing_codes import MissingCodes, codes_of, empty_codes
+from dritr_models.data.ranges import note_outside
+from dritr_models.data.tables import as_frame, get_column
 
 RULE_VERSION = 1
 MAX_RULE_MEGABYTES = 10
@@ -47,6 +49,17 @@ class Rule:
     """The method's parameters as they were used, after any tuning."""
     edits: tuple[str, ...] = ()
     solution: Solution | None = None
+    missing_codes: MissingCodes = field(default_factory=dict)
+    """The values that stand for a missing cell, by column. Those of "*" hold in every column."""
+
+    @property
+    def direction(self) -> str:
+        """Which outcomes are better, as a sentence that names any event."""
+        outcome = self.sources.get("y", "outcome")
+        if "event" not in self.sources:
+            return f"{'Higher' if self.higher_is_better else 'Lower'} {outcome} is better."
+        better = "More" if self.higher_is_better else "Fewer"
+        return f"The event is {outcome} = {self.sources['event']}. {better} events are better."
 
     @property
     def coef(self) -> pd.Series:
@@ -58,7 +71,15 @@ class Rule:
         frame = as_frame(X, self.columns)
         used = [(f, c) for f, c in zip(self.features, self.coefficients, strict=True) if c]
         needed = {name for feature, _ in used for name in feature.covariates}
-        values, notes = read_covariates(frame, [c for c in self.covariates if c.name in needed])
+        covariates = [c for c in self.covariates if c.name in needed]
+        cells = {c.name: get_column(frame, c.name, "Covariate") for c in covariates}
+        cells = {
+            name: empty_codes(x, codes_of(self.missing_codes, name)) for name, x in cells.items()
+        }
+        values, notes = read_covariates(pd.DataFrame(cells, copy=False), covariates)
+        for c in covariates:
+            if c.range is not None:
+                notes += note_outside(cells[c.name], values[c.name], c.range, c.kind == "date")
         for note in notes:
             warnings.warn(note, DritrWarning, stacklevel=2)
         score = np.full(len(frame), self.intercept)
@@ -102,6 +123,8 @@ class Rule:
             f"{n:>{width}} {words}".rstrip() for n, (_, words) in zip(numbers, terms, strict=True)
         ]
         heading = f"Recommend {self.arms[1]} if the score is above 0, otherwise {self.arms[0]}."
+        if "event" in self.sources:
+            heading += f"\n{self.direction}"
         return f"{heading}\n\n  score = " + "\n          ".join(lines)
 
     def _repr_html_(self) -> str:
@@ -132,7 +155,7 @@ def check_rule(rule: Rule) -> Rule:
             else isinstance(covariate.fill, str)
         ):
             raise ValueError(f"the fill of {covariate.name!r} is not one of its values")
-        numbers += [] if is_category else [float(covariate.fill)]
+        numbers += [] if is_category else [float(covariate.fill), *(covariate.range or ())]
     for feature in rule.features:
         if not feature.factors:
             raise ValueError(f"{feature.name!r} has no factors")
@@ -143,7 +166,7 @@ def check_rule(rule: Rule) -> Rule:
             if not -math.inf < knots[0] < knots[1] < knots[2] < math.inf:
                 raise ValueError(f"the knots of {feature.name!r} do not rise")
     if not all(map(math.isfinite, numbers)):
-        raise ValueError("every coefficient and fill must be finite")
+        raise ValueError("every coefficient, fill and range must be finite")
     return rule
 
 

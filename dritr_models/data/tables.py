@@ -1,7 +1,7 @@
 """Finding columns by name, and pairing per-row inputs with the rows of a table."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -68,6 +68,46 @@ def has_column(frame: pd.DataFrame, name: object) -> bool:
 def check_unique_names(names: Sequence[str]) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{listing(repeated)} appears more than once. Rename or remove one.")
+
+
+def pairing_index(X: Any, index: pd.Index, given: Mapping[str, Any]) -> tuple[pd.Index, list[str]]:
+    """The labels by which to pair the `given` Series with the rows of X, and any note on them.
+
+    The index 0, 1, 2, ... may be the rows' labels, or all that is left after a reset.
+    So it is never used to reorder a Series, and no Series is trusted to reorder an array.
+    """
+    labelled = pd.Series | pd.DataFrame
+    indexes = {role: x.index for role, x in given.items() if isinstance(x, labelled)}
+    indexes = {role: other for role, other in indexes.items() if len(other) == len(index)}
+    if not indexes:
+        return index, []
+    first, leader = next(iter(indexes.items()))
+    differing = [role for role, other in indexes.items() if not other.equals(leader)]
+    has_reset = any(map(_is_default, indexes.values()))
+    if differing and (has_reset or not isinstance(X, labelled)):
+        raise _unpaired(first, differing[0])
+    if not isinstance(X, labelled):
+        return leader, []
+    moved = [role for role, other in indexes.items() if not other.equals(index)]
+    if moved and _is_default(index):
+        raise _unpaired(moved[0], "X")
+    note = (
+        f"X is in another order than {listing(moved)}, so rows were paired by their index. If "
+        "that index was reset, pass arrays to pair them by position."
+    )
+    return index, [note] if moved and has_reset else []
+
+
+def _is_default(index: pd.Index) -> bool:
+    return index.name is None and index.equals(pd.RangeIndex(len(index)))
+
+
+def _unpaired(role: str, other: str) -> InputError:
+    return InputError(
+        f"The index of {role} differs from that of {other}, and an index may have been reset or "
+        "dropped, so it is unclear which rows belong together. To pair them by position, pass "
+        "each Series as .to_numpy(). To pair them by label, put all in one order with .loc."
+    )
 
 
 def align(values: Any, index: pd.Index, role: str) -> pd.Series:

@@ -18,9 +18,13 @@ from dritr_models.data.arms import Arms, check_arms, read_arms
 from dritr_models.data.cells import check_finite, read_labels, read_numbers, row_name
 from dritr_models.data.encoding import Encoding, learn_encoding
 from dritr_models.data.features import Feature
+from dritr_models.data.inputs import Fitted, Inputs, read_inputs
+from dritr_models.data.leaks import refuse_outcome_copies
+from dritr_models.data.missing_codes import MissingCodes, refuse_codes
 from dritr_models.data.outcomes import check_varies, read_outcome
 from dritr_models.data.overlap import check_given_propensity
-from dritr_models.data.tables import align, as_frame, get_column
+from dritr_models.data.repeats import refuse_repeated_patients
+from dritr_models.data.tables import get_column
 from dritr_models.data.whole_table import WholeTable
 
 MAX_GROUPS = 20
@@ -57,6 +61,7 @@ class Trial:
     """For each column that a rate gap names, each row's group; -1 if it is missing."""
     table: WholeTable | None = None
     """All of the user's patients, if some are not among these rows."""
+    missing_codes: MissingCodes = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -173,23 +178,28 @@ def read_trial(
     encoding: Encoding | None = None,
     groups: Mapping[str, bool] | None = None,
     must_vary: bool = True,
+    missing_codes: Any = None,
+    fitted: Fitted | None = None,
 ) -> Trial:
     """Validate the user's inputs. Each is one value per row, or the name of a column of `X`.
 
     The encoding is learned from the usable rows, unless one is given. `groups` names columns of
     `X` whose groups are to be compared, each with whether it is a covariate too. A constant
-    outcome is refused, unless the rows only judge a rule and `must_vary` is False.
+    outcome is refused, unless the rows only judge a rule and `must_vary` is False. Rows for a
+    `fitted` rule take its missing codes. `clusters=""` says that each row is a different patient.
     """
     if not isinstance(higher_is_better, bool | np.bool_):
         raise InputError(f"higher_is_better must be True or False; got {higher_is_better!r}.")
     if effect is None and (y is None or treatment is None):
         raise InputError("Give the outcome y and each patient's arm: fit(X, y, treatment=...).")
     given = {"y": y, "treatment": treatment, "sample_weight": sample_weight}
-    given |= {"clusters": clusters, "effect": effect}
+    are_different = isinstance(clusters, str) and not clusters
+    given |= {"clusters": None if are_different else clusters, "effect": effect}
     constant = float(propensity) if isinstance(propensity, Real) else None
     given["propensity"] = propensity if constant is None else None
-    frame, columns = _pair_with_rows(X, given, encoding)
-    frame, codes = _split_groups(frame, groups or {})
+    inputs = read_inputs(X, given, encoding, missing_codes, fitted)
+    frame, codes = _split_groups(inputs.covariates, groups or {})
+    columns, is_learned = inputs.columns, encoding is None
     if propensity is not None and constant != 0.5:
         order_matters_for = order_matters_for or "the given propensity"
     if effect is not None:
@@ -200,7 +210,9 @@ def read_trial(
     if treatment is not None:
         pair, treated, notes = read_arms(columns["treatment"], arms, order_matters_for)
     usable = ~np.isnan(treated) if treatment is not None else np.ones(len(frame), dtype=bool)
-    outcome = blank if y is None else read_outcome(columns["y"], usable)
+    outcome = blank
+    if y is not None:
+        outcome = read_outcome(columns["y"], usable, inputs.is_real(columns["y"].name))
     lost = np.zeros(len(frame), dtype=bool)
     if y is not None and (lost := usable & np.isnan(outcome)).any():
         notes.append(_note_lost(lost, treated, pair, columns["y"].name))
@@ -224,9 +236,14 @@ def read_trial(
         check_varies(outcome, columns["y"].name)
     weights = None if sample_weight is None else _read_weights(columns["sample_weight"])
     if encoding is None:
-        encoding, features, more = learn_encoding(frame, weights, terms)
+        real = set(filter(inputs.is_real, frame.columns))
+        encoding, features, more = learn_encoding(frame, weights, terms, real)
     else:
+        _check_target_codes(frame, encoding, inputs)
         features, more = encoding.transform(frame)
+    if must_vary and is_learned and y is not None:
+        refuse_outcome_copies(frame, encoding, outcome, columns["y"].name)
+    units = np.arange(len(rows)) if are_different else None
     known = None if constant is None else np.full(len(rows), constant)
     if "propensity" in columns:
         known = _read_complete(columns["propensity"])
@@ -241,45 +258,28 @@ def read_trial(
         weights=np.ones(len(rows)) if weights is None else weights / weights.mean(),
         propensity=known,
         effect=None if effect is None else _read_complete(columns["effect"]),
-        clusters=None if clusters is None else _read_clusters(columns["clusters"]),
+        clusters=_read_clusters(columns["clusters"]) if "clusters" in columns else units,
         rows=rows,
         arms=pair,
         higher_is_better=bool(higher_is_better),
         sources=sources | ({} if constant is None else {"propensity": constant}),
-        notes=(*notes, *more),
+        notes=(*inputs.notes, *notes, *more),
         groups=codes,
         table=table,
+        missing_codes=inputs.missing_codes,
     )
+    if clusters is None and is_learned and y is not None and treatment is not None:
+        refuse_repeated_patients(trial.plain_features, encoding.names, treated, outcome)
     if known is not None and treatment is not None:
         check_given_propensity(trial, known)
     return trial
 
 
-def _pair_with_rows(
-    X: Any, given: dict[str, Any], encoding: Encoding | None
-) -> tuple[pd.DataFrame, dict[str, pd.Series]]:
-    frame = as_frame(X, encoding.columns if encoding else None)
-    series = [values for values in given.values() if isinstance(values, pd.Series)]
-    if series and not isinstance(X, pd.DataFrame | pd.Series) and len(series[0]) == len(frame):
-        frame = frame.set_axis(series[0].index)
-    columns = {
-        role: get_column(frame, values)
-        if isinstance(values, str)
-        else align(values, frame.index, role)
-        for role, values in given.items()
-        if values is not None
-    }
-    named = [columns[role].name for role, values in given.items() if isinstance(values, str)]
-    frame = frame.drop(columns=named) if named else frame
-    for role in ("y", "treatment"):
-        column = columns.get(role)
-        shared = encoding is None and column is not None and column.name in frame.columns
-        if shared and column is not None and column.equals(frame[column.name]):
-            raise InputError(
-                f"Column {column.name!r} is given as {role}, so it cannot be a covariate too. "
-                "Covariates must be known before treatment."
-            )
-    return frame, columns
+def _check_target_codes(frame: pd.DataFrame, encoding: Encoding, inputs: Inputs) -> None:
+    for covariate in encoding.covariates:
+        if covariate.kind == "number" and not inputs.is_real(covariate.name):
+            column = get_column(frame, covariate.name, "Covariate")
+            refuse_codes(column, read_numbers(column))
 
 
 def _split_groups(

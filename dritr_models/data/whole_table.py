@@ -29,7 +29,7 @@ class WholeTable:
         for covariate in encoding.covariates:
             if covariate.kind == "category":
                 column, known = columns[covariate.name], set(map(label_key, covariate.levels))
-                labels = read_labels(column)
+                labels = read_labels(column, known)
                 seen = np.array([key in known for key in labels.keys] + [False])
                 columns[covariate.name] = column.astype(object).where(seen[labels.codes])
         return encoding.transform(pd.DataFrame(columns, copy=False))[0]

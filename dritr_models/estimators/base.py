@@ -3,7 +3,7 @@
 import inspect
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar, Protocol, Self
 
@@ -79,6 +79,7 @@ class RuleEstimator(BaseEstimator):
     cost: float = 0.0
     budget: float | None = None
     missing_outcome: str = "drop"
+    missing_codes: Mapping[str, Sequence[Any]] | Sequence[Any] | None = None
     terms: Sequence[str] = ()
     edits: Sequence[Edit] = ()
     solver: str | os.PathLike[str] = "auto"
@@ -102,7 +103,7 @@ class RuleEstimator(BaseEstimator):
         """Learn a rule. Each input after `X` is one value per row, or the name of a column of `X`.
 
         `propensity` is the known chance of the second arm, and may be one number. Without it, the
-        chance is estimated.
+        chance is estimated. `clusters=""` says that each row is a different patient.
         """
         rows = {"propensity": propensity, "sample_weight": sample_weight, "clusters": clusters}
         return self._fit_and_warn(X, y, treatment=treatment, **rows)
@@ -126,12 +127,14 @@ class RuleEstimator(BaseEstimator):
             terms=self.terms or (),
             order_matters_for=priced if self.budget is None else "the budget",
             groups={gap.column: not gap.blind for gap in self._rate_gaps},
+            missing_codes=self.missing_codes,
             **rows,
         )
         return weight_for_dropout(trial) if self.missing_outcome == "weight" else trial
 
     def fit_trial(self, trial: Trial, engine: Engine | None = None) -> Self:
         """Fit to a trial from `read`, or to some of its rows. Notes go to `notes_` alone."""
+        self._forget()
         self._forget()
         task, engine = self._start(trial, engine)
         learned = task.solve(engine)
@@ -202,10 +205,14 @@ class RuleEstimator(BaseEstimator):
 
     def _forget(self) -> None:
         """Drop the last fit, so that a refit that fails leaves no stale rule in use."""
+
+    def _forget(self) -> None:
+        """Drop the earlier fit, so that a refit that fails leaves no rule behind."""
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
 
     def _fit_and_warn(self, X: Any, y: Any, **arguments: Any) -> Self:
+        self._forget()
         self._forget()
         engine = Engine.configure(self.solver, self.time_limit, self.condense)
         self.fit_trial(self.read(X, y, **arguments), engine)
@@ -250,6 +257,7 @@ class RuleEstimator(BaseEstimator):
                 for name, value in (settings | shared).items()
             },
             edits=tuple(map(edit_name, as_edits(self.edits))),
+            missing_codes=trial.missing_codes,
         )
 
     def _fitted_rule(self) -> Rule:

@@ -151,11 +151,17 @@ class Comparison:
 
 
 def measure_shift(
-    X: Any, target: Any, k: float = 2.0, *, sample_weight: Any = None, target_weight: Any = None
+    X: Any,
+    target: Any,
+    k: float = 2.0,
+    *,
+    sample_weight: Any = None,
+    target_weight: Any = None,
+    missing_codes: Any = None,
 ) -> Shift:
     """The radius that `target` needs, from covariates alone. Every column of `X` is one."""
-    rows = len(as_frame(X))
-    source = read_trial(X, None, None, effect=np.zeros(rows), sample_weight=sample_weight)
+    rows = {"effect": np.zeros(len(as_frame(X))), "sample_weight": sample_weight}
+    source = read_trial(X, None, None, missing_codes=missing_codes, **rows)
     sample = read_target(source, target, weight=target_weight)
     comparison = Comparison.fit(source, assign_folds(source, FOLDS, 0), sample, 0)
     return comparison.shift(check_radius(1.0, k)[1])
@@ -188,6 +194,7 @@ def read_target(
             arms=source.arms,
             higher_is_better=source.higher_is_better,
             encoding=source.encoding,
+            fitted=source,
         )
         _check_size(len(target))
     except InputError as error:

@@ -9,6 +9,7 @@ import pandas as pd
 from dritr_models.core.arrays import Array
 from dritr_models.core.radii import describe_radius
 from dritr_models.core.solution import Solution
+from dritr_models.data.missing_codes import EVERY_COLUMN
 from dritr_models.data.rules import Rule
 from dritr_models.inference.curves import radius_of
 from dritr_models.inference.diagnostics import covariate_means
@@ -53,8 +54,7 @@ def state_rule(rule: Rule, scores: Array | None = None) -> Iterator[Block]:
         yield from [f"The rule gives every one of these patients {one_arm}."] * bool(one_arm)
         yield f"Recommend {names[1]} if the score is above 0, otherwise {names[0]}."
         yield Formula(textwrap.dedent(repr(rule).partition("\n\n")[2]))
-    better = f"{'Higher' if rule.higher_is_better else 'Lower'} {rule.sources.get('y', 'outcome')}"
-    yield f"It aims for {rule.aim}. {better} is better.{_limits(rule)}"
+    yield f"It aims for {rule.aim}. {rule.direction}{_limits(rule)}"
     if c > 1:
         yield describe_radius(c, k)
     if rule.edits:
@@ -121,10 +121,17 @@ def the_data(findings: Findings, in_full: bool) -> Iterator[Block]:
             f"{np.sum(trial.treated == j):,} got {x}" for j, x in enumerate(arm_names(trial.arms))
         ]
         facts["Arms"] = " and ".join(counts)
-    roles = {"y": "Outcome", "treatment": "Treatment column", "propensity": "Known propensity"}
-    roles |= {"sample_weight": "Sampling weights", "clusters": "Clusters", "effect": "Given effect"}
+    roles = {"y": "Outcome", "event": "Event", "treatment": "Treatment column"}
+    roles |= {"propensity": "Known propensity", "sample_weight": "Sampling weights"}
+    roles |= {"clusters": "Clusters", "effect": "Given effect"}
     facts |= {label: number(sources[role]) for role, label in roles.items() if role in sources}
     facts["Covariates"] = ", ".join(trial.encoding.columns)
+    if declared := findings.rule.missing_codes:
+        facts["Missing codes"] = "; ".join(
+            f"{'every column' if name == EVERY_COLUMN else name}: "
+            + (", ".join(x if isinstance(x, str) else f"{x:.15g}" for x in codes) or "none")
+            for name, codes in declared.items()
+        )
     yield _facts(facts)
     yield from findings.notes
 

@@ -1,0 +1,79 @@
+"""The user's table and per-row inputs, paired row by row and with their missing codes emptied."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import pandas as pd
+
+from dritr_models.core.errors import InputError
+from dritr_models.data.encoding import Encoding
+from dritr_models.data.missing_codes import (
+    MissingCodes,
+    codes_of,
+    empty_codes,
+    empty_table,
+    read_missing_codes,
+)
+from dritr_models.data.tables import align, as_frame, get_column, pairing_index
+
+
+class Fitted(Protocol):
+    """A rule or its trial, as far as it says how to read more rows."""
+
+    @property
+    def missing_codes(self) -> MissingCodes: ...
+
+    @property
+    def sources(self) -> Mapping[str, str | float]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    covariates: pd.DataFrame
+    columns: dict[str, pd.Series]
+    """By role, such as "y" or "treatment"."""
+    missing_codes: MissingCodes
+    notes: list[str]
+
+    def is_real(self, name: object) -> bool:
+        """Whether the user says that this column holds no missing codes."""
+        return codes_of(self.missing_codes, name) == ()
+
+
+def read_inputs(
+    X: Any,
+    given: dict[str, Any],
+    encoding: Encoding | None,
+    missing_codes: Any,
+    fitted: Fitted | None,
+) -> Inputs:
+    """Each of `given` is None, one value per row, or the name of a column of `X`."""
+    frame = as_frame(X, encoding.columns if encoding else None)
+    index, notes = pairing_index(X, frame.index, given)
+    frame = frame if index is frame.index else frame.set_axis(index)
+    columns = {
+        role: get_column(frame, values) if isinstance(values, str) else align(values, index, role)
+        for role, values in given.items()
+        if values is not None
+    }
+    named = [columns[role].name for role, values in given.items() if isinstance(values, str)]
+    frame = frame.drop(columns=named) if named else frame
+    coded = {role: columns[role] for role in ("y", "treatment") if role in columns}
+    if fitted is None:
+        names = [*frame.columns, *(str(column.name) for column in coded.values())]
+        declared = read_missing_codes(missing_codes, names)
+    else:
+        declared = dict(fitted.missing_codes)
+        for role, column in coded.items():  # new rows may hold these under other names
+            if (codes := declared.get(str(fitted.sources.get(role)))) is not None:
+                declared.setdefault(str(column.name), codes)
+    for role, column in coded.items():
+        if encoding is None and column.name in frame.columns and column.equals(frame[column.name]):
+            raise InputError(
+                f"Column {column.name!r} is given as {role}, so it cannot be a covariate too. "
+                "Covariates must be known before treatment."
+            )
+        if "event" not in column.attrs:  # an event's 0 and 1 are not the user's codes
+            columns[role] = empty_codes(column, codes_of(declared, column.name))
+    return Inputs(empty_table(frame, declared), columns, declared, notes)
