@@ -168,8 +168,9 @@ def infer_kind(column: pd.Series) -> Kind:
 def read_numbers(column: pd.Series, remedy: str = "Correct it or leave the cell empty.") -> Array:
     """The column as floats, with NaN where it is missing. It may share the column's memory."""
     values = _read_floats(column, remedy)
-    is_zero = values == _SAS_ZERO
-    return np.where(is_zero, 0.0, values) if is_zero.any() else values
+    if _SAS_ZERO in values[:: max(len(values) // 5000, 1)]:
+        return np.where(values == _SAS_ZERO, 0.0, values)
+    return values
 
 
 def _read_floats(column: pd.Series, remedy: str) -> Array:

@@ -44,7 +44,8 @@ _CALENDAR = (1900, 2100)
 def refuse_follow_up(table: pd.DataFrame, outcome: pd.Series, baseline: Collection[str]) -> None:
     """`baseline` names the columns that the user says were known at the start."""
     name = _letters(outcome.name)
-    if not re.search(f"{_ENDPOINT}|{_CLOCK}|^t$", name):
+    is_t = str(outcome.name).lower() == "t"  # T4 is a hormone
+    if name == "year" or not (is_t or re.search(f"{_ENDPOINT}|{_CLOCK}", name)):
         return
     rows = sample_rows(len(table), _ROWS)
     try:
@@ -56,8 +57,8 @@ def refuse_follow_up(table: pd.DataFrame, outcome: pd.Series, baseline: Collecti
         return
     if _CALENDAR[0] < known.min() and known.max() < _CALENDAR[1]:
         return
-    if name in ("month", "year") and len(np.unique(known)) <= _MONTHS:
-        return  # of the calendar, or of school
+    if name == "month" and len(np.unique(known)) <= _MONTHS:
+        return  # of the calendar
     found = [
         other
         for other, column in table.iloc[rows].items()
@@ -93,7 +94,8 @@ def _is_status(column: pd.Series, time: str, times: Array, is_baseline: bool) ->
     subject = re.sub(f"(?:{_STATUS}|ind|flag|yn)$", "", name)
     is_inflected = len(subject) >= _STEM and re.sub("(ed|d|ing|e)$", "", subject) in event
     if has_clock and subject and (subject == event or (is_plain_time and is_inflected)):
-        return True
+        # Years of smoking are 0 for all who do not smoke, which no follow-up is.
+        return len(np.unique(codes[times[~np.isnan(times)] > 0])) > 1
     if time == "t" and name in ("e", "d"):
         return True
     # Whatever its name: it marks exactly those who were followed to the study's end.

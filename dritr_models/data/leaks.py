@@ -14,6 +14,10 @@ _FEWEST_ROWS = 20
 _FEWEST_UNUSUAL = 5
 """With fewer rows, or fewer away from the commonest value, two columns may agree by chance."""
 _FEW_VALUES, _ROWS_FOR_FEW_VALUES = 3, 100
+_SHORT_SCALE = 11
+"""The steps of a scale as long as 0 to 10 may be recoded in any way."""
+_FINE_ROUNDING = 0.01
+"""In SDs: room for rounding to significant digits, which leaves no even grid."""
 _WIDE_GAP = 10
 """One gap in a thousand between neighbouring values is this many times the median one."""
 
@@ -48,6 +52,13 @@ def _telling_rows(outcome: Array) -> Index:
     return rows[np.argsort(outcome[rows])]
 
 
+def _is_rounded_line(x: Array, y: Array) -> bool:
+    slope, intercept = np.polyfit(y - y.mean(), x, 1)
+    x_step, y_step = (np.diff(np.unique(values)).min() for values in (x, y))
+    allowed = x_step + abs(slope) * y_step + _FINE_ROUNDING * x.std()
+    return bool(np.abs(x - intercept - slope * (y - y.mean())).max() <= allowed)
+
+
 def _is_copy(x: Array, y: Array) -> bool:
     """`y` is sorted. Rows where `x` is missing do not count."""
     present = ~np.isnan(x)
@@ -61,8 +72,16 @@ def _is_copy(x: Array, y: Array) -> bool:
     (xs, x_counts), (ys, y_counts) = (np.unique(values, return_counts=True) for values in (x, y))
     if len(x) - max(x_counts.max(), y_counts.max()) < _FEWEST_UNUSUAL:
         return False
-    if (low == high).all() and len(xs) == len(ys):
+    if (low == high).all() and len(xs) == len(ys) <= _SHORT_SCALE:
         return True
+    # Two trends also rise together, as the year and the population do, but not along a line.
+    scales = [(x, y)]
+    if xs[0] > 0:
+        scales.append((np.log(x), y))
+    if ys[0] > 0:
+        scales.append((x, np.log(y)))
+    if not any(_is_rounded_line(*pair) for pair in scales):
+        return False
     # Rounding cuts through a spread of values. A strong baseline, such as sex for a hormone, also
     # sorts the patients, but leaves a gap; and a few groups of few patients may do so by luck.
     if min(len(xs), len(ys)) <= _FEW_VALUES and (

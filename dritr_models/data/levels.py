@@ -30,7 +30,7 @@ def read_levels(column: pd.Series) -> Labels:
         return labels
     names = list(map(str, labels.values))
     are_codes = all(x.isalpha() and x.isupper() and len(x) > 1 and x != "YES" for x in names)
-    count = np.count_nonzero(labels.codes == labels.keys.index("na"))
+    count = int(np.sum(labels.codes == labels.keys.index("na")))
     return labels if are_codes and is_common(count, len(column)) else read_labels(column)
 
 

@@ -30,7 +30,7 @@ def note_outside(
     column: pd.Series, values: Array | Index, known: Range, is_date: bool
 ) -> list[str]:
     """A note on values far outside the range, or outside it and like a code for "not known"."""
-    low, high = known
+    (low, high), values = known, np.ascontiguousarray(values, dtype=float)
     rows = np.flatnonzero((values < low) | (values > high))
     outside, margin = values[rows], _MARGIN * (high - low)
     codes = [x for x in np.unique(outside[outside % 1 == 0]) if is_usual_code(x)]

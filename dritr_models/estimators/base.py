@@ -135,7 +135,6 @@ class RuleEstimator(BaseEstimator):
     def fit_trial(self, trial: Trial, engine: Engine | None = None) -> Self:
         """Fit to a trial from `read`, or to some of its rows. Notes go to `notes_` alone."""
         self._forget()
-        self._forget()
         task, engine = self._start(trial, engine)
         learned = task.solve(engine)
         assert learned.point.original is not None
@@ -205,14 +204,10 @@ class RuleEstimator(BaseEstimator):
 
     def _forget(self) -> None:
         """Drop the last fit, so that a refit that fails leaves no stale rule in use."""
-
-    def _forget(self) -> None:
-        """Drop the earlier fit, so that a refit that fails leaves no rule behind."""
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
 
     def _fit_and_warn(self, X: Any, y: Any, **arguments: Any) -> Self:
-        self._forget()
         self._forget()
         engine = Engine.configure(self.solver, self.time_limit, self.condense)
         self.fit_trial(self.read(X, y, **arguments), engine)
