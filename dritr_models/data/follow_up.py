@@ -94,8 +94,8 @@ def _is_status(column: pd.Series, time: str, times: Array, is_baseline: bool) ->
     subject = re.sub(f"(?:{_STATUS}|ind|flag|yn)$", "", name)
     is_inflected = len(subject) >= _STEM and re.sub("(ed|d|ing|e)$", "", subject) in event
     if has_clock and subject and (subject == event or (is_plain_time and is_inflected)):
-        # Years of smoking are 0 for all who do not smoke, which no follow-up is.
-        return len(np.unique(codes[times[~np.isnan(times)] > 0])) > 1
+        # Years of smoking are 0 for those who do not smoke, which no follow-up is.
+        return bool((pd.Series(times).groupby(labels.codes).median().loc[0:] > 0).all())
     if time == "t" and name in ("e", "d"):
         return True
     # Whatever its name: it marks exactly those who were followed to the study's end.

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import pandas as pd
 
 from dritr_models.core.errors import InputError
+from dritr_models.data.cells import read_numbers
 from dritr_models.data.encoding import Encoding
 from dritr_models.data.missing_codes import (
     MissingCodes,
@@ -14,6 +15,7 @@ from dritr_models.data.missing_codes import (
     empty_codes,
     empty_table,
     read_missing_codes,
+    refuse_codes,
 )
 from dritr_models.data.tables import align, as_frame, get_column, pairing_index
 
@@ -77,3 +79,11 @@ def read_inputs(
         if "event" not in column.attrs:  # an event's 0 and 1 are not the user's codes
             columns[role] = empty_codes(column, codes_of(declared, column.name))
     return Inputs(empty_table(frame, declared), columns, declared, notes)
+
+
+def check_target_codes(frame: pd.DataFrame, encoding: Encoding, inputs: Inputs) -> None:
+    """Refuse missing codes in rows that are read with another sample's encoding."""
+    for covariate in encoding.covariates:
+        if covariate.kind == "number" and not inputs.is_real(covariate.name):
+            column = get_column(frame, covariate.name, "Covariate")
+            refuse_codes(column, read_numbers(column))

@@ -18,9 +18,9 @@ from dritr_models.data.arms import Arms, check_arms, read_arms
 from dritr_models.data.cells import check_finite, read_labels, read_numbers, row_name
 from dritr_models.data.encoding import Encoding, learn_encoding
 from dritr_models.data.features import Feature
-from dritr_models.data.inputs import Fitted, Inputs, read_inputs
+from dritr_models.data.inputs import Fitted, check_target_codes, read_inputs
 from dritr_models.data.leaks import refuse_outcome_copies
-from dritr_models.data.missing_codes import MissingCodes, refuse_codes
+from dritr_models.data.missing_codes import MissingCodes
 from dritr_models.data.outcomes import check_varies, read_outcome
 from dritr_models.data.overlap import check_given_propensity
 from dritr_models.data.repeats import refuse_repeated_patients
@@ -239,7 +239,7 @@ def read_trial(
         real = set(filter(inputs.is_real, frame.columns))
         encoding, features, more = learn_encoding(frame, weights, terms, real)
     else:
-        _check_target_codes(frame, encoding, inputs)
+        check_target_codes(frame, encoding, inputs)
         features, more = encoding.transform(frame)
     if must_vary and is_learned and y is not None:
         refuse_outcome_copies(frame, encoding, outcome, columns["y"].name)
@@ -273,13 +273,6 @@ def read_trial(
     if known is not None and treatment is not None:
         check_given_propensity(trial, known)
     return trial
-
-
-def _check_target_codes(frame: pd.DataFrame, encoding: Encoding, inputs: Inputs) -> None:
-    for covariate in encoding.covariates:
-        if covariate.kind == "number" and not inputs.is_real(covariate.name):
-            column = get_column(frame, covariate.name, "Covariate")
-            refuse_codes(column, read_numbers(column))
 
 
 def _split_groups(
