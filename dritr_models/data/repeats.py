@@ -59,7 +59,11 @@ def refuse_repeated_patients(
     table = pd.DataFrame(dict(enumerate([*columns, treated[rows], outcome[rows]])))
     kept = ~pd.util.hash_pandas_object(table, index=False).duplicated().to_numpy()
     codes, arms = [pd.factorize(x[kept], sort=True)[0] for x in columns], treated[rows][kept]
-    best = _best_match(codes, measured, arms)
+    # A weight and its logarithm rank the rows alike, and are one measurement.
+    rankings = {min(codes[j].tobytes(), (codes[j].max() - codes[j]).tobytes()): j for j in measured}
+    if len(rankings) < 2:
+        return
+    best = _best_match(codes, list(rankings.values()), arms)
     if (
         best.z > _BEYOND_CHANCE
         and best.agreement > _NEARLY_ALWAYS
