@@ -3,12 +3,14 @@
     python benchmarks/intervals.py [--replications 500] [--jobs N] [--only SCENARIO ...]
 
 The truth is worked out here, from the designs' formulas, with none of the package's estimates.
+To measure another version of the package, put it first on PYTHONPATH.
 """
 
 import argparse
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,13 +23,15 @@ from dritr_models.core.arrays import Array
 from dritr_models.core.progress import parallel_map
 
 RADIUS = 1.5
+RADII = (1, 1.1, RADIUS, 2)
 BUDGET = 0.3
 CLUSTERS, CLUSTER_SD = 40, 0.6
+SITES = 80
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """A trial on standard normal covariates with normal errors, and the estimator to judge."""
+    """A trial on standard normal covariates and the estimator to judge."""
 
     estimator: Any = field(default_factory=lambda: RobustALearner(loss="squared"))
     effect: Callable[[Array], Array] = lambda x: 0.2 + x[:, 0] - 0.5 * x[:, 1]
@@ -35,6 +39,10 @@ class Scenario:
     rows: int = 500
     width: int = 5
     design: str = "randomised"
+    share: float = 0.5
+    """The chance of the second arm, where patients are randomised."""
+    events: bool = False
+    """Whether the outcome is 0 or 1. Otherwise its errors are standard normal."""
     fresh: bool = False
     """Whether to fit on one trial and `evaluate` on another, in place of `cross_evaluate`."""
 
@@ -66,6 +74,14 @@ SCENARIOS = {
         rows=1000,
         width=10,
     ),
+    "DRITR, wave and product": Scenario(
+        DRITR(alpha=0.1), effect=lambda x: np.sin(2 * x[:, 0]) + 0.5 * x[:, 1] * x[:, 2]
+    ),
+    "exponential effect": Scenario(effect=lambda x: 1.5 - np.exp(0.8 * x[:, 0]) + 0.3 * x[:, 1]),
+    "rare events, unequal arms": Scenario(
+        effect=constant(0.0), baseline=constant(0.015), rows=1500, width=4, share=0.94, events=True
+    ),
+    "many small sites": Scenario(rows=900, width=3, design="sites"),
 }
 
 
@@ -73,7 +89,7 @@ def draw(scenario: Scenario, rng: np.random.Generator) -> dict[str, Any]:
     """One trial, as the arguments of `fit`."""
     count = scenario.rows
     x, noise = rng.normal(size=(count, scenario.width)), rng.normal(size=count)
-    arm, extra = rng.integers(2, size=count), dict[str, Any](propensity=0.5)
+    arm, extra = 1 * (rng.random(count) < scenario.share), dict[str, Any](propensity=scenario.share)
     if scenario.design == "confounded":
         arm, extra = 1 * (rng.random(count) < special.expit(0.7 * x[:, 0] + 0.4 * x[:, 1])), {}
     elif scenario.design == "weighted":  # those with a high first covariate are undersampled
@@ -84,39 +100,73 @@ def draw(scenario: Scenario, rng: np.random.Generator) -> dict[str, Any]:
         arm, x[:, 1] = rng.permutation(CLUSTERS)[cluster] % 2, rng.normal(size=CLUSTERS)[cluster]
         noise = np.sqrt(1 - CLUSTER_SD**2) * noise + rng.normal(0, CLUSTER_SD, CLUSTERS)[cluster]
         extra["clusters"] = cluster
-    return {"X": x, "y": scenario.mean(x, arm) + noise, "treatment": arm, **extra}
+    elif scenario.design == "sites":  # randomised, but the analyst does not say so
+        sites = pd.Categorical(rng.zipf(1.3, count) % SITES)
+        extra = {"X": pd.DataFrame(x).add_prefix("x").assign(site=sites)}
+    mean = scenario.mean(x, arm)
+    y = 1.0 * (special.ndtr(noise) < mean) if scenario.events else mean + noise
+    return {"X": x, "y": y, "treatment": arm} | extra
 
 
-def population(width: int) -> Array:
-    return stats.norm.ppf(stats.qmc.Sobol(width, seed=0).random(2**14))
+@cache
+def arm_means(name: str) -> tuple[Array, Array, Array]:
+    """A weighted population's covariates, its weights, and its mean outcomes under each arm.
+
+    The tails decide a worst case, so the first covariate is drawn twice as wide and weighted back.
+    """
+    scenario = SCENARIOS[name]
+    x = stats.norm.ppf(stats.qmc.Sobol(scenario.width, seed=0).random(2**14))
+    weights = np.exp(-1.5 * x[:, 0] ** 2)
+    x[:, 0] *= 2
+    return x, weights / weights.sum(), np.stack([scenario.mean(x, arm) for arm in (0.0, 1.0)])
 
 
-def true_worst(values: Array) -> float:
+def true_decisions(x: Array, table: Any, scores: Array) -> Array:
+    """Each rule's decisions for `x`. Rules are linear, so their scores in the trial show them."""
+    design, width = pd.get_dummies(pd.DataFrame(table), dtype=float), x.shape[1]
+    rules = np.linalg.lstsq(design.assign(one=1.0).to_numpy(), scores.T)[0]
+    lines = rules[-1] + x @ rules[:width]
+    if design.shape[1] > width:
+        # A site bears on nothing, and the population has the trial's mix of them.
+        rows = np.random.default_rng(0).integers(len(design), size=len(x))
+        lines += (design.to_numpy()[:, width:] @ rules[width:-1])[rows]
+    return 1.0 * (lines > 1e-12).T
+
+
+def true_worst(values: Array, weights: Array) -> float:
     """The smallest mean within `RADIUS` at k = 2, by a direct search of the dual."""
 
     def dual(eta: float) -> float:
-        return RADIUS * np.sqrt(np.mean(np.maximum(-values - eta, 0) ** 2)) + eta
+        return RADIUS * np.sqrt(weights @ np.maximum(-values - eta, 0) ** 2) + eta
 
-    ends = (-values.max() - 3 * np.ptp(values) - 1, -values.min())
-    return -optimize.minimize_scalar(dual, bounds=ends, options={"xatol": 1e-6}).fun
+    mean = weights @ values
+    ends = (-mean - 3 * np.sqrt(weights @ (values - mean) ** 2) - 1e-9, -values.min())
+    found = optimize.minimize_scalar(dual, bounds=ends, options={"xatol": 1e-4})
+    return -min(found.fun, dual(ends[1]))
 
 
-def true_quantile(scenario: Scenario, x: Array, chance: Array | float, tau: float) -> float:
-    untreated, treated = scenario.mean(x, 0.0), scenario.mean(x, 1.0)
+@cache
+def true_worst_of_arm(name: str, arm: int) -> float:
+    _, weights, means = arm_means(name)
+    return true_worst(means[arm], weights)
 
+
+def true_quantile(means: Array, weights: Array, chance: Array | float, tau: float) -> float:
     def below(q: float) -> float:
-        parts = chance * special.ndtr(q - treated) + (1 - chance) * special.ndtr(q - untreated)
-        return parts.mean() - tau
+        untreated, treated = special.ndtr(q - means)
+        return weights @ (chance * treated + (1 - chance) * untreated) - tau
 
     return optimize.brentq(below, -10, 10, xtol=1e-4)
 
 
-def covers(table: pd.DataFrame, name: Any, truth: float) -> bool:
-    return table.loc[name, "low"] - 1e-9 <= truth <= table.loc[name, "high"] + 1e-9
+def check(row: pd.Series, truth: float) -> dict[str, float]:
+    """Whether an interval covers, and its width. One that is withheld does not cover."""
+    low, high = row["low"], row["high"]
+    return {"covers": low - 1e-9 <= truth <= high + 1e-9, "width": high - low}
 
 
-def replicate(job: tuple[str, int]) -> dict[str, float]:
-    """Whether each interval of one simulated trial covers its truth."""
+def replicate(job: tuple[str, int]) -> pd.DataFrame:
+    """For each interval of one simulated trial, whether it covers its truth, and its width."""
     warnings.simplefilter("ignore", DritrWarning)
     name, seed = job
     scenario, rng = SCENARIOS[name], np.random.default_rng([seed, list(SCENARIOS).index(name)])
@@ -126,37 +176,36 @@ def replicate(job: tuple[str, int]) -> dict[str, float]:
     else:
         result = cross_evaluate(scenario.estimator, **trial)
 
-    # The rules are linear, so their scores on the trial give their decisions on the population.
-    x, held = population(scenario.width), result.held
-    ones = np.ones((scenario.rows, 1))
-    rules = np.linalg.lstsq(np.hstack([ones, trial["X"]]), held.rule_scores.T)[0]
-    decisions = 1.0 * (rules[0] + x @ rules[1:] > 1e-12).T
+    (x, weights, means), held = arm_means(name), result.held
+    untreated, effect = means[0], means[1] - means[0]
+    decisions = true_decisions(x, trial["X"], held.rule_scores)
     policies = {"rule": decisions.mean(axis=0), "treat_all": 1.0, "treat_none": 0.0}
     if result.random_share is not None:
         policies["random"] = result.random_share
-    truth = {key: scenario.mean(x, chance).mean() for key, chance in policies.items()}
+    truth = {key: weights @ (untreated + chance * effect) for key, chance in policies.items()}
     table = result.table
     if result.tau is not None:
-        truth = {key: true_quantile(scenario, x, p, result.tau) for key, p in policies.items()}
+        truth = {key: true_quantile(means, weights, p, result.tau) for key, p in policies.items()}
         table = result.quantiles
     for key in list(policies)[1:]:
         truth[f"gain_over_{key.removeprefix('treat_')}"] = truth["rule"] - truth[key]
-    found = {key: covers(table, key, value) for key, value in truth.items() if key != "random"}
-
+    found = {key: check(table.loc[key], value) for key, value in truth.items()}
     if held.is_cross_fitted and result.tau is None:
-        plain = replace(result, held=replace(held, rule_scores=own_scores(held)))
-        found["plain K-fold gain"] = covers(plain.table, "gain_over_none", truth["gain_over_none"])
-    curve = result.worst_case(RADIUS, k=2)
+        plain = replace(result, held=replace(held, rule_scores=own_scores(held))).table
+        found["(plain K-fold gain)"] = check(plain.loc["gain_over_none"], truth["gain_over_none"])
+
+    curve = result.worst_case(RADII, k=2)
     worst = {
-        "rule": [scenario.mean(x, arm) for arm in decisions],
-        "treat_all": [scenario.mean(x, 1.0)],
-        "advantage": [scenario.effect(x) * (2 * arm - 1) for arm in decisions],
+        "rule": np.mean([true_worst(untreated + arm * effect, weights) for arm in decisions]),
+        "treat_all": true_worst_of_arm(name, 1),
+        "treat_none": true_worst_of_arm(name, 0),
+        "advantage": np.mean([true_worst(effect * (2 * arm - 1), weights) for arm in decisions]),
     }
-    for key, versions in worst.items():
-        if not np.isnan(curve.loc[(key, RADIUS), "low"]):  # withheld where it rests on few rows
-            target = np.mean([*map(true_worst, versions)])
-            found[f"worst {key}"] = covers(curve, (key, RADIUS), target)
-    return found | {"gain claimed": (result.quantile_verdict or result.verdict).gain_shown}
+    for key, value in worst.items():
+        improves = (np.diff(curve.loc[key, "estimate"]) > 1e-9).any()
+        found[f"worst {key}"] = check(curve.loc[key, RADIUS], value) | {"improves": improves}
+    claimed = (result.quantile_verdict or result.verdict).gain_shown
+    return pd.DataFrame(found, dtype=float).T.assign(claimed=claimed)
 
 
 def own_scores(held: Any) -> Array:
@@ -172,10 +221,15 @@ def main() -> None:
     options = parser.parse_args()
     for name in options.only:
         jobs = [(name, seed) for seed in range(options.replications)]
-        found = pd.DataFrame(parallel_map(replicate, jobs, name, options.jobs), dtype=float)
-        shares = found.mean()
-        shares["worst cases withheld"] = found.filter(like="worst").isna().mean(axis=None)
-        print(f"{name}: " + ", ".join(f"{key} {x:.1%}" for key, x in shares.items()), flush=True)
+        found = pd.concat(parallel_map(replicate, jobs, name, options.jobs))
+        means = found.groupby(level=0, sort=False).mean()
+        print(
+            f"{name}: gain claimed in {found['claimed'].mean():.1%}, "
+            f"{found['improves'].sum():.0f} curves improve with c, "
+            f"{found['width'].isna().sum()} intervals withheld"
+        )
+        for key, row in means.iterrows():
+            print(f"  {key:20} covers {row['covers']:6.1%}, width {row['width']:.3g}", flush=True)
 
 
 if __name__ == "__main__":

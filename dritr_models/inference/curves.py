@@ -1,15 +1,18 @@
 """A rule's worth against the size of a population shift, and against a budget."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from dritr_models.core.arrays import Array, effective_size
 from dritr_models.core.problems import conjugate
-from dritr_models.core.worst_case import worst_case
+from dritr_models.core.worst_case import WorstCase, worst_case
 from dritr_models.inference.diagnostics import covariate_means
 from dritr_models.inference.held_out import HeldOut, Policy, Response
 from dritr_models.inference.intervals import Interval
@@ -17,6 +20,12 @@ from dritr_models.inference.intervals import Interval
 QUANTITIES = ("rule", "treat_all", "treat_none", "advantage")
 FEWEST_EFFECTIVE = 30
 """A worst population that is worth fewer patients gets no interval, as one would cover poorly."""
+_RUNG = 0.15
+"""The ladder's step in √(k* log c). Along it, a worst case falls by about this many SDs a rung."""
+_HIDDEN_FREEDOM = 2 * math.sqrt(2)
+"""A χ² test on p covariates cannot see a signal within two of its SDs, which is this times √p."""
+_PLACES = 9
+"""Predictions that agree to this many places, in SDs of the scores, differ only by rounding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,58 +51,127 @@ def radii_around(c: float) -> Array:
 
 
 def worst_case_curve(held: HeldOut, radii: Sequence[float], k: float) -> pd.DataFrame:
-    rows = {(name, c): _worst_row(held, name, c, k) for name in QUANTITIES for c in radii}
+    rows = dict[tuple[str, float], tuple[float, ...]]()
+    for name in QUANTITIES:
+        curve = _Curve.of(held, name, k)
+        rows |= {(name, c): curve.row(c) for c in radii}
     index = pd.MultiIndex.from_tuples(rows, names=["quantity", "c"])
     return pd.DataFrame(rows.values(), index, [*Interval._fields, "effective_size"])
 
 
 def worst_population(held: HeldOut, quantity: str, c: float, k: float) -> WorstPopulation:
-    trial, policy = held.trial, _policy(held, quantity)
-    ratio = _tilt(held, _as(quantity, held.modelled).under(policy), c, k)[0]
+    trial, ratio = held.trial, _Curve.of(held, quantity, k).population(c).weights
     means = covariate_means(trial, {"trial": np.ones(len(trial)), "worst": ratio})
     means["shift"] = (means["worst"] - means["trial"]) / trial.encoding.spread[: len(means)]
     weights = pd.Series(ratio, trial.rows, name="weight")
     return WorstPopulation(weights, means, effective_size(ratio * trial.weights))
 
 
-def _worst_row(held: HeldOut, quantity: str, c: float, k: float) -> tuple[float, ...]:
-    """The regressions choose the population, and the doubly robust scores measure it."""
-    policy, scored = _policy(held, quantity), _as(quantity, held.scored)
-    modelled = _as(quantity, held.modelled).under(policy)
-    ratio, plug_in = _tilt(held, modelled, c, k)
-    scores = plug_in + ratio * (scored.under(policy) - modelled)
-    interval = held.interval(scores, policy, ratio * scored.effect)
-    sign = 1.0 if quantity == "advantage" else held.trial.direction
-    size = effective_size(ratio * held.trial.weights)
-    if c > 1 and size < FEWEST_EFFECTIVE:
-        return sign * interval.estimate, np.nan, np.nan, np.nan, size
-    return *interval.times(sign), size
+@dataclass(frozen=True, eq=False)
+class _Curve:
+    """One quantity against c. The regressions choose each population, and the scores measure it."""
 
+    held: HeldOut
+    k: float
+    policy: Policy
+    loadings: Array
+    sign: float
+    modelled: Array
+    scores: Array
+    stakes: Array
+    rungs: list[tuple[float, float]] = field(default_factory=list)
+    """At each radius of the ladder so far: the modelled worst case, and the estimate."""
 
-def _policy(held: HeldOut, quantity: str) -> Policy:
-    return {"treat_all": Policy(1.0), "treat_none": Policy(0.0)}.get(quantity, held.rule)
+    @classmethod
+    def of(cls, held: HeldOut, quantity: str, k: float) -> Self:
+        policy = {"treat_all": Policy(1.0), "treat_none": Policy(0.0)}.get(quantity, held.rule)
+        responses, loadings = [held.modelled, held.scored], policy.arm_chances
+        sign = held.trial.direction
+        if quantity == "advantage":  # the rule's benefit less that of the opposite rule
+            responses = [Response(-one.effect, 2 * one.effect) for one in responses]
+            loadings, sign = 2 * loadings - 1, 1.0
+        modelled, scores = (one.under(policy) for one in responses)
+        # A fold with lucky outcomes has the lowest predictions from the other folds, and the
+        # population must not favour it for that.
+        shares, folds, unit = held.sampling.shares, held.folds, scores.std() or 1.0
+        levels = np.bincount(folds, shares * modelled) / np.bincount(folds, shares)
+        modelled = shares @ modelled + unit * ((modelled - levels[folds]) / unit).round(_PLACES)
+        return cls(held, k, policy, loadings, sign, modelled, scores, responses[1].effect)
 
+    def population(self, c: float) -> WorstCase:
+        return worst_case(self.modelled, c, self.k, self.held.trial.weights)
 
-def _as(quantity: str, response: Response) -> Response:
-    """The advantage is the paper's value: the rule's benefit less that of the opposite rule."""
-    return Response(-response.effect, 2 * response.effect) if quantity == "advantage" else response
+    def row(self, c: float) -> tuple[float, ...]:
+        worst = self.population(c)
+        interval = self._measured(worst, c) if c == 1 else self._interval(worst, c)
+        if c > 1 and worst.effective_size < FEWEST_EFFECTIVE:
+            return self.sign * interval.estimate, np.nan, np.nan, np.nan, worst.effective_size
+        return *interval.times(self.sign), worst.effective_size
 
+    def _interval(self, worst: WorstCase, c: float) -> Interval:
+        """The chosen population can only be milder than the worst, so the interval leans low."""
+        measured, estimate = self._measured(worst, c), self._estimate(c, worst.value)
+        down, up = measured.estimate - measured.low, measured.high - measured.estimate
+        # With a bias of known sign, only one limit can fail at a time (Imbens and Manski 2004).
+        level, bias = self.held.sampling.level, self._bias(c, self.rungs[0][1] - estimate)
+        down = max(down, bias + down * ndtri(level) / self.held.sampling.normal_critical)
+        return Interval(estimate, measured.se, estimate - down, estimate + up)
 
-def _tilt(held: HeldOut, benefit: Array, c: float, k: float) -> tuple[Array, Array]:
-    """The worst density ratio, and each row's term of the dual, whose mean is the worst case.
+    def _measured(self, worst: WorstCase, c: float) -> Interval:
+        """The scores' mean in one population. The dual's terms carry the error in its make-up."""
+        terms, ratio, tail = self.modelled, worst.weights, 0.0
+        if c > 1:
+            tail = ratio.max() / len(ratio) * self._tail_reach
+            terms, power = np.full(len(ratio), -worst.eta), conjugate(self.k)
+            if worst.lam > 0:
+                excess = np.maximum(-self.modelled - worst.eta, 0.0) / worst.lam
+                terms -= c * worst.lam * (excess**power / power + 1 / self.k)
+        scores = terms + ratio * (self.scores - self.modelled)
+        return self.held.interval(
+            scores, self.policy, ratio * self.stakes, ratio * self.loadings, tail
+        )
 
-    Each fold is tilted on its own. A fold with lucky outcomes has the lowest predictions from the
-    other folds, so a pooled tilt would favour it and come out too high.
-    """
-    ratio, terms, power = np.ones(len(benefit)), benefit.copy(), conjugate(k)
-    for fold in np.unique(held.folds) if c > 1 else ():
-        rows = held.folds == fold
-        worst = worst_case(benefit[rows], c, k, held.trial.weights[rows])
-        ratio[rows], terms[rows] = worst.weights, -worst.eta
-        if worst.lam > 0:
-            excess = np.maximum(-benefit[rows] - worst.eta, 0.0) / worst.lam
-            terms[rows] -= c * worst.lam * (excess**power / power + 1 / k)
-    return ratio, terms
+    @cached_property
+    def _tail_reach(self) -> float:
+        """How far the population may go on below the sample's worst patient.
+
+        A worst case rests on the tail, which most samples understate. The tail is extended as an
+        exponential one, with the mean excess of the lowest √n patients.
+        """
+        count = math.isqrt(len(self.modelled))
+        lowest = np.partition(self.modelled, count)[: count + 1]
+        return -math.log((1 - self.held.sampling.level) / 2) * (lowest[-1] - lowest[:-1].mean())
+
+    def _estimate(self, c: float, modelled: float) -> float:
+        """The lowest mean measured on a fixed ladder of radii up to c, as the sets are nested.
+
+        Between two rungs it follows the modelled worst case, which never rises either.
+        """
+        rungs, step = self.rungs, _RUNG**2 / conjugate(self.k)
+        # Past this radius, the population can sit wholly on any one row.
+        last = -math.log(self.held.sampling.shares.min()) / conjugate(self.k)
+        upper = max(math.ceil(math.sqrt(min(math.log(c), last) / step)), 1)
+        while len(rungs) <= upper:
+            worst = self.population(math.exp(step * len(rungs) ** 2))
+            mean = self.held.sampling.mean(worst.weights * self.scores)
+            rungs.append((worst.value, min(mean, rungs[-1][1]) if rungs else mean))
+        (start, before), (end, after) = rungs[upper - 1 : upper + 1]
+        progress = (start - modelled) / (start - end) if start > end else 0.0
+        return before + min(max(progress, 0.0), 1.0) * (after - before)
+
+    def _bias(self, c: float, fall: float) -> float:
+        """How much further the curve would fall, for differences too faint for the regressions.
+
+        The variance between patients that they miss is about their own sampling variance, and no
+        less than a test could overlook. Falls from unrelated causes add in squares.
+        """
+        width = self.held.trial.encoding.plain_count
+        noise = self.held.sampling.variance(self.scores - self.modelled)
+        hidden = max(
+            _HIDDEN_FREEDOM * math.sqrt(width) * noise, self.held.model_variance(self.loadings)
+        )
+        normal = ndtri((np.arange(1000) + 0.5) / 1000)
+        return math.hypot(fall, math.sqrt(hidden) * worst_case(normal, c, self.k).value) - fall
 
 
 def budget_curve(held: HeldOut, budgets: Sequence[float]) -> pd.DataFrame:
@@ -104,8 +182,13 @@ def budget_curve(held: HeldOut, budgets: Sequence[float]) -> pd.DataFrame:
     for budget in budgets:
         policy = held.policy(((budget - above) / tied).round(9).clip(0.0, 1.0))
         targeting = (policy.chance - budget) * centred
-        rows["gain_over_none", budget] = held.interval(targeting + budget * effect, policy, centred)
-        rows["gain_over_random", budget] = held.interval(targeting, policy, centred)
+        random, none = Policy(budget).arm_chances, Policy(0.0).arm_chances
+        rows["gain_over_none", budget] = held.interval(
+            targeting + budget * effect, policy, centred, policy.arm_chances - none
+        )
+        rows["gain_over_random", budget] = held.interval(
+            targeting, policy, centred, policy.arm_chances - random
+        )
     index = pd.MultiIndex.from_tuples(rows, names=["quantity", "budget"])
     return pd.DataFrame(rows.values(), index, Interval._fields).sort_index()
 

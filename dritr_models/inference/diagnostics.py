@@ -56,6 +56,40 @@ class Overlap:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Events:
+    """Each arm's count of events, on which the evidence rests more than on its patients."""
+
+    table: pd.DataFrame
+    """For each arm, its `patients` and its `events`."""
+    meaning: str
+    """Which outcomes count, such as "of 1" or "other than 0"."""
+
+    def __repr__(self) -> str:
+        counts = (
+            f"{row.events:,} of {row.patients:,} with {name}"
+            for name, row in zip(arm_names(self.table.index), self.table.itertuples(), strict=True)
+        )
+        return f"Events (outcomes {self.meaning}): {', '.join(counts)}."
+
+
+def count_events(trial: Trial) -> Events | None:
+    """None unless the outcome is 0 or 1, or most patients share one value of it."""
+    usual = np.median(trial.outcome)
+    if np.isin(trial.outcome, (0, 1)).all():
+        is_event, meaning = trial.outcome == 1, f"of {trial.sources.get('event', 1)}"
+    elif np.mean(trial.outcome == usual) > 0.5:
+        is_event, meaning = trial.outcome != usual, f"other than {usual:g}"
+    else:
+        return None
+    arms, count = trial.treated.astype(np.intp), len(trial.arms)
+    columns = {
+        "patients": np.bincount(arms, minlength=count),
+        "events": np.bincount(arms[is_event], minlength=count),
+    }
+    return Events(pd.DataFrame(columns, pd.Index(trial.arms, name="arm")), meaning)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Stability:
     """How often rules refitted on resamples repeat the fitted rule's recommendations."""
 
@@ -71,11 +105,12 @@ class Stability:
         return float((self.agreement >= FIRM).mean())
 
     def __repr__(self) -> str:
-        return (
+        text = (
             f"Refitted on {self.resamples} resamples, the rule repeats {self.agreement.mean():.0%} "
             f"of its recommendations. For {self.firm_share:.0%} of patients, it does so in at "
             f"least {FIRM:.0%} of the resamples."
-        ) + f" On {self.failed} more, no rule could be fitted." * bool(self.failed)
+        )
+        return f"{text} On {self.failed} more, no rule could be fitted." if self.failed else text
 
 
 def measure_stability(

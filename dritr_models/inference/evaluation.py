@@ -20,7 +20,13 @@ from dritr_models.core.worst_case import check_radius
 from dritr_models.data.folds import assign_folds
 from dritr_models.data.rules import Rule
 from dritr_models.inference import curves, values
-from dritr_models.inference.diagnostics import Overlap, Stability, measure_stability
+from dritr_models.inference.diagnostics import (
+    Events,
+    Overlap,
+    Stability,
+    count_events,
+    measure_stability,
+)
 from dritr_models.inference.held_out import HeldOut
 from dritr_models.inference.procedure import Procedure, final_estimator, innermost
 from dritr_models.inference.reuse import was_fitted_on
@@ -100,6 +106,11 @@ class Evaluation:
     def overlap(self) -> Overlap:
         return Overlap(self.held.trial, self.held.propensity)
 
+    @cached_property
+    def events(self) -> Events | None:
+        """Each arm's count of events; None unless the outcome is 0 or 1, or mostly one value."""
+        return count_events(self.held.trial)
+
     def worst_case(self, c: Any = None, k: float | None = None) -> pd.DataFrame:
         """Each quantity at its worst over the populations within each `c`, by quantity and c.
 
@@ -137,29 +148,20 @@ class Evaluation:
         return measure_stability(self.procedure, count, seed, n_jobs)
 
     def __repr__(self) -> str:
-        return "\n\n".join(
-            part.to_string(float_format="{:.4g}".format)
-            if isinstance(part, pd.DataFrame)
-            else "\n".join((part.headline, *part.reasons))
-            for part in self._display()
-        )
+        return "\n\n".join(map(_as_text, self._display()))
 
     def _repr_html_(self) -> str:
-        return "\n".join(
-            part.to_html(float_format="{:.4g}".format)
-            if isinstance(part, pd.DataFrame)
-            else f"<p><b>{escape(part.headline)}</b> {escape(' '.join(part.reasons))}</p>"
-            for part in self._display()
-        )
+        return "\n".join(map(_as_html, self._display()))
 
-    def _display(self) -> list[Any]:
-        parts = (self.verdict, self.table, self.quantile_verdict, self.quantiles)
+    def _display(self) -> list[Verdict | pd.DataFrame | Events]:
+        parts = (self.verdict, self.table, self.events, self.quantile_verdict, self.quantiles)
         return [part for part in parts if part is not None]
 
     def _judge(self, table: pd.DataFrame, measure: str) -> Verdict:
         if self.in_sample:
             return IN_SAMPLE
-        measure += ", net of the cost" * bool(self.held.cost)
+        if self.held.cost:
+            measure += ", net of the cost"
         return judge(table, self.policy_names, self.held.sampling.level, measure)
 
 
@@ -196,7 +198,7 @@ def evaluate(
     else:
         trial, scores = read_fresh(fixed, X, rows)
         seen = trial
-    nuisance = fit_nuisance(trial, seed_from(random_state))
+    nuisance = fit_nuisance(trial, seed_from(random_state), refine=True)
     held = HeldOut.of(nuisance, scores[None], nuisance.folds, cost_of(fixed), level)
     in_sample = was_fitted_on(fixed, getattr(fitted, "trial_", None), seen)
     notes = (*trial.notes, *nuisance.notes, *[repr(IN_SAMPLE)] * in_sample)
@@ -236,10 +238,24 @@ def cross_evaluate(
     procedure = Procedure.read(estimator, X, y, {"treatment": treatment, **fit_arguments})
     trial, seed = procedure.trial, seed_from(random_state)
     fold_of = assign_folds(trial, check_count("folds", folds, at_least=2), seed)
-    nuisance = fit_nuisance(trial, seed)
+    nuisance = fit_nuisance(trial, seed, refine=True)
     scores = _cross_fit(procedure, fold_of, n_jobs)
     held = HeldOut.of(nuisance, scores, fold_of, float(parameters["cost"]), level)
     return _announce(Evaluation(held, settings, trial.notes + nuisance.notes, procedure))
+
+
+def _as_text(part: Verdict | pd.DataFrame | Events) -> str:
+    if isinstance(part, pd.DataFrame):
+        return part.to_string(float_format="{:.4g}".format)
+    return "\n".join((part.headline, *part.reasons)) if isinstance(part, Verdict) else str(part)
+
+
+def _as_html(part: Verdict | pd.DataFrame | Events) -> str:
+    if isinstance(part, pd.DataFrame):
+        return part.to_html(float_format="{:.4g}".format)
+    if isinstance(part, Verdict):
+        return f"<p><b>{escape(part.headline)}</b> {escape(' '.join(part.reasons))}</p>"
+    return f"<p>{escape(str(part))}</p>"
 
 
 def _cross_fit(procedure: Procedure, fold_of: Index, n_jobs: int | None) -> Array:

@@ -9,8 +9,11 @@ import numpy as np
 
 from dritr_models.core.arrays import Array, Index
 from dritr_models.data.trial import Trial
-from dritr_models.inference.intervals import Interval, Sampling
+from dritr_models.inference.intervals import Interval, Sampling, typical_jump
 from dritr_models.nuisance.effects import Nuisance
+
+_FEWEST_FREEDOM = 2.0
+"""With fewer degrees of freedom, a t interval would be wider than the outcomes allow."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +23,12 @@ class Policy:
     chance: Array | float
     versions: Array | None = None
     """For a cross-fitted policy, the chances under every fold's rule: one line per fold."""
+
+    @property
+    def arm_chances(self) -> Array:
+        """The chance of each arm, one line for each."""
+        chance = np.atleast_1d(self.chance)
+        return np.stack([1 - chance, chance])
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +57,8 @@ class HeldOut:
     scored: Response
     """The doubly robust scores."""
     cost: float
+    model_variances: tuple[float, float]
+    """The sampling variance of the modelled baseline, and of the modelled effect."""
 
     @classmethod
     def of(
@@ -62,6 +73,7 @@ class HeldOut:
             modelled=Response(nuisance.expected(0.0), nuisance.effect.held_out - cost),
             scored=Response(nuisance.score(0.0), nuisance.effect_score - cost),
             cost=cost,
+            model_variances=(nuisance.baseline.variance, nuisance.effect.variance),
         )
 
     @property
@@ -78,18 +90,85 @@ class HeldOut:
             return Policy(versions[0])
         return Policy(versions[self.folds, np.arange(len(self.folds))], versions)
 
-    def interval(self, scores: Array, policy: Policy, stakes: Array) -> Interval:
+    def interval(
+        self,
+        scores: Array,
+        policy: Policy,
+        stakes: Array,
+        loadings: Array | None = None,
+        tail: float = 0.0,
+    ) -> Interval:
         """The mean of `scores`, which move by `stakes` where the policy changes its decision.
+
+        If the scores are of mean outcomes, `loadings` gives each arm's weight in each row's score.
+        `tail` is how far one patient beyond the sample's most extreme would lower the mean.
+        """
+        jump, freedom = self.sampling.jump(scores), math.inf
+        down, up = max(-jump, 0.0) + tail, max(jump, 0.0)
+        variance = self.sampling.variance(scores) + self._refit_variance(policy, stakes)
+        if loadings is not None and loadings.any():
+            unseen, freedom = self._few_patients(loadings, variance)
+            down = max(down, -unseen.min(axis=1, initial=0.0).sum())
+            up = max(up, unseen.max(axis=1, initial=0.0).sum())
+        return self.sampling.interval(scores, variance, (float(down), float(up)), freedom)
+
+    def model_variance(self, loadings: Array) -> float:
+        """The sampling variance of the modelled benefit, with these weights on the arms."""
+        on_baseline = loadings.sum(axis=0)
+        on_effect = loadings[1] - on_baseline * self.propensity
+        baseline, effect = self.model_variances
+        return self.sampling.mean(baseline * on_baseline**2 + effect * on_effect**2)
+
+    def _refit_variance(self, policy: Policy, stakes: Array) -> float:
+        """What the choice of the rules adds to the variance.
 
         Each fold is scored by a rule that the other folds chose, so the folds' means are
         correlated. Their covariances sum to at most the variance that refitting the rule adds to
-        the mean, and that is added here. Two of K rules share all but 1/(K-1) of their rows, so
-        they disagree on a patient 1/√(K-1) times as often as independent fits would, and a
-        decision's variance is half of that rate. For a stable rule the correction vanishes.
+        the mean. Two of K rules share all but 1/(K-1) of their rows, so they disagree on a patient
+        1/√(K-1) times as often as independent fits would, and a decision's variance is half of
+        that rate. For a stable rule the correction vanishes.
         """
         if policy.versions is None:
-            return self.sampling.interval(scores)
+            return 0.0
         others = len(policy.versions) - 1
         moves = (stakes * (version - policy.chance) for version in policy.versions)
-        disagreement = sum(map(self.sampling.variance, moves)) / others
-        return self.sampling.interval(scores, disagreement * math.sqrt(others) / 2)
+        return sum(map(self.sampling.variance, moves)) / others * math.sqrt(others) / 2
+
+    def _few_patients(self, loadings: Array, variance: float) -> tuple[Array, float]:
+        """What follows from the weights on the outcomes, averaged over the allocation of the arms.
+
+        That is how far each arm's rare outcomes would move the mean, even if it had none, and
+        Satterthwaite's degrees of freedom: about how many patients the variance rests on.
+        """
+        parts, chances = self.sampling.shares * loadings, Policy(self.propensity).arm_chances
+        weights = parts / chances
+        squares = parts * weights
+        levers = (squares * weights).sum(axis=1) / squares.sum()
+        total = max(squares.sum(), variance / (self._noise**2 or math.inf))
+        freedom = total**2 / (squares * weights * weights).sum()
+        # The interval need not reach past an event for every patient who counts.
+        most = np.abs(parts).sum(axis=1) / self.sampling.normal_critical**2
+        jumps = levers.clip(-most, most)[:, None] * self._rare_outcomes
+        return jumps, max(freedom - 1, _FEWEST_FREEDOM)
+
+    @cached_property
+    def _rare_outcomes(self) -> Array:
+        """For each arm, the size of a rare outcome: as the arm shows it, and as all arms do."""
+        benefit, arms = self.trial.benefit, self.trial.treated.astype(np.intp)
+        if np.ptp(benefit) == 0 and self.trial.outcome[0] in (0, 1):  # no event in any arm
+            return np.full((2, 1), self.trial.direction * (1 - 2 * self.trial.outcome[0]))
+        means = np.bincount(arms, benefit) / np.bincount(arms)
+        within, sizes = benefit - means[arms], []
+        for arm, mean in enumerate(means):
+            # All other patients together count as one more, which matters if the arm's are alike.
+            weights = np.where(arms == arm, 1.0, 1 / len(arms))
+            sizes.append([typical_jump(benefit - mean, weights), typical_jump(within)])
+        # Skew that the covariates explain is no surprise.
+        return np.array(sizes) * (self._noise / within.std() if self._noise < within.std() else 1.0)
+
+    @cached_property
+    def _noise(self) -> float:
+        """The SD of the outcomes about the regressions."""
+        treated = self.trial.treated
+        expected = self.modelled.under(Policy(treated)) + self.cost * treated
+        return float(np.std(self.trial.benefit - expected))

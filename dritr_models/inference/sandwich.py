@@ -136,7 +136,7 @@ def _through_propensity(
 ) -> Array:
     """Each row's pull on the logistic regression, times the contrast's response to that."""
     trial, problem, chance = regression.trial, regression.problem, regression.chance
-    assert chance.design is not None
+    assert chance.design is not None and chance.ridge is not None
     features, information = regression.contrast, chance.values * (1 - chance.values)
     effect = features @ theta[: len(own)] + regression.cost / problem.space.unit
     moves = problem.weights * information * (np.abs(chance.values - 0.5) < 0.5 - CLIP - 1e-12)
@@ -149,6 +149,7 @@ def _through_propensity(
     weights, used = np.zeros(len(trial)), sample_rows(len(trial), TRAINING_ROWS)
     weights[used] = problem.weights[used]
     hessian = Design.dense(chance.design).gram(weights * information)
+    hessian += np.diag(chance.ridge) * problem.weights.sum() / effective_size(trial.weights)
     pulls = weights * (trial.treated - chance.values)
     return chance.design @ (linalg.pinvh(hessian) @ response) * pulls[:, None]
 

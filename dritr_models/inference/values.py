@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from dritr_models.core.arrays import Array, weighted_quantile
+from dritr_models.core.arrays import Array, effective_size, weighted_quantile
 from dritr_models.inference.held_out import HeldOut, Policy, Response
 from dritr_models.inference.intervals import Interval
 
@@ -20,13 +22,26 @@ def rival_policies(random_share: float | None) -> dict[str, Policy]:
 
 
 def mean_table(held: HeldOut, rivals: dict[str, Policy]) -> pd.DataFrame:
-    return _table(held, rivals, lambda _: held.scored)
+    return _table(held, rivals, lambda _: held.scored, of_means=True)
 
 
 def quantile_table(held: HeldOut, rivals: dict[str, Policy], tau: float) -> pd.DataFrame:
     """The same table for the `tau`-quantile of the outcome as recorded."""
     level = tau if held.trial.higher_is_better else 1 - tau
-    return _table(held, rivals, lambda policy: _quantile_scores(held, policy, level))
+    policies = {"rule": held.rule, **rivals}
+    found = {policy: _Quantile.of(held, policy, level) for policy in policies.values()}
+    table = _table(held, rivals, lambda policy: found[policy].scores, of_means=False)
+    if not is_on_ties(held, table):
+        return table
+    # Such a quantile moves in jumps, so each interval must take in the values that it may jump to.
+    limits = {name: held.trial.direction * found[one].limits for name, one in policies.items()}
+    for name, rival in rivals.items():
+        if np.any(held.rule.chance != rival.chance):
+            limits[GAINS[name]] = found[held.rule].limits - found[rival].limits[::-1]
+    for name, ends in limits.items():
+        reached = np.append(ends, table.loc[name, ["low", "high"]])
+        table.loc[name, ["low", "high"]] = reached.min(), reached.max()
+    return table
 
 
 def is_on_ties(held: HeldOut, quantiles: pd.DataFrame) -> bool:
@@ -40,37 +55,58 @@ def is_on_ties(held: HeldOut, quantiles: pd.DataFrame) -> bool:
 
 
 def _table(
-    held: HeldOut, rivals: dict[str, Policy], respond: Callable[[Policy], Response]
+    held: HeldOut,
+    rivals: dict[str, Policy],
+    respond: Callable[[Policy], Response],
+    *,
+    of_means: bool,
 ) -> pd.DataFrame:
-    response, direction = respond(held.rule), held.trial.direction
-    ours = response.under(held.rule)
-    theirs = {name: respond(policy).under(policy) for name, policy in rivals.items()}
-    rows = {"rule": held.interval(ours, held.rule, response.effect).times(direction)}
-    for name, scores in theirs.items():
-        rows[name] = held.sampling.interval(scores).times(direction)
-    for name, scores in theirs.items():
-        rows[GAINS[name]] = held.interval(ours - scores, held.rule, response.effect)
+    rule, response, direction = held.rule, respond(held.rule), held.trial.direction
+
+    def interval(scores: Array, policy: Policy, loadings: Array) -> Interval:
+        return held.interval(scores, policy, response.effect, loadings if of_means else None)
+
+    ours, gains = response.under(rule), {}
+    rows = {"rule": interval(ours, rule, rule.arm_chances).times(direction)}
+    for name, rival in rivals.items():
+        theirs = respond(rival).under(rival)
+        rows[name] = interval(theirs, rival, rival.arm_chances).times(direction)
+        gains[GAINS[name]] = interval(ours - theirs, rule, rule.arm_chances - rival.arm_chances)
+    rows |= gains
     return pd.DataFrame(rows.values(), list(rows), Interval._fields)
 
 
-def _quantile_scores(held: HeldOut, policy: Policy, level: float) -> Response:
-    """The inverse-probability-weighted quantile under `policy`, plus each row's influence on it."""
-    trial, sampling = held.trial, held.sampling
-    benefit = trial.benefit - held.cost * trial.treated
-    untreated = (1 - trial.treated) / (1 - held.propensity)
-    follows = Response(untreated, trial.treated / held.propensity - untreated)
-    weights = follows.under(policy)
-    if not weights.any():
-        return Response(*np.full((2, len(trial)), math.nan))
+@dataclass(frozen=True, eq=False)
+class _Quantile:
+    """The inverse-probability-weighted quantile under one policy."""
 
-    def quantile(at: float) -> float:
-        return weighted_quantile(benefit, at, sampling.shares * weights)
+    scores: Response
+    """The estimate, plus each row's influence on it."""
+    limits: Array
+    """The quantiles at the two ends of the level's own interval (Woodruff 1952)."""
 
-    estimate = quantile(level)
-    below = 1.0 * (benefit <= estimate)
-    surprise: Array = np.average(below, weights=sampling.shares * weights) - below
-    # Woodruff (1952): the quantile function's slope, across the uncertainty in the level.
-    reach = sampling.critical * math.sqrt(sampling.variance(weights * surprise))
-    low, high = max(level - reach, 0.0), min(level + reach, 1.0)
-    influence = surprise * ((quantile(high) - quantile(low)) / (high - low) if reach else 0.0)
-    return Response(estimate + influence * follows.untreated, influence * follows.effect)
+    @classmethod
+    def of(cls, held: HeldOut, policy: Policy, level: float) -> Self:
+        trial, sampling = held.trial, held.sampling
+        benefit = trial.benefit - held.cost * trial.treated
+        untreated = (1 - trial.treated) / (1 - held.propensity)
+        follows = Response(untreated, trial.treated / held.propensity - untreated)
+        weights = follows.under(policy)
+        if not weights.any():
+            return cls(Response(*np.full((2, len(trial)), math.nan)), np.full(2, math.nan))
+
+        def quantile(at: float) -> float:
+            return weighted_quantile(benefit, at, sampling.shares * weights)
+
+        estimate = quantile(level)
+        below = 1.0 * (benefit <= estimate)
+        surprise: Array = np.average(below, weights=sampling.shares * weights) - below
+        # Ties can put far more than `level` of the rows at or below the estimate.
+        spread = math.sqrt(level * (1 - level) / effective_size(sampling.shares * weights))
+        error = math.sqrt(sampling.variance(weights * surprise))
+        ends = np.array([-1, 1]) * sampling.critical
+        low, high = (level + ends * error).clip(0, 1)
+        influence = surprise * ((quantile(high) - quantile(low)) / (high - low) if error else 0.0)
+        limits = [quantile(at) for at in (level + ends * max(error, spread)).clip(0, 1)]
+        scores = Response(estimate + influence * follows.untreated, influence * follows.effect)
+        return cls(scores, np.array(limits))

@@ -1,6 +1,7 @@
 """The plain answer: does the rule beat every policy that ignores the covariates?"""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pandas as pd
@@ -32,11 +33,11 @@ IN_SAMPLE = Verdict(
 TIED = Verdict(
     False,
     "No verdict on the quantile: many outcomes are tied there.",
-    ("Such a quantile moves in jumps, so its intervals are too narrow. Judge by the mean.",),
+    ("Such a quantile moves in jumps, which hide any smaller gain. Judge by the mean.",),
 )
 
 
-def arm_names(arms: Arms) -> list[str]:
+def arm_names(arms: Iterable[object]) -> list[str]:
     """The labels as they read in a sentence: "placebo", but "arm 0"."""
     return [arm if isinstance(arm, str) and len(arm) > 1 else f"arm {arm}" for arm in arms]
 

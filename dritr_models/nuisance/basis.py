@@ -6,11 +6,13 @@ from itertools import combinations
 import numpy as np
 from scipy import linalg
 
-from dritr_models.core.arrays import Array, Index, sample_rows
+from dritr_models.core.arrays import Array, Index, Mask, sample_rows
 
 _KNOT_LEVELS = np.array([0.003, 0.04, 0.15, 0.32, 0.5, 0.68, 0.85, 0.96, 0.997])
 _MOST_FOR_PRODUCTS, _MOST_FOR_DETAIL, _MOST_FOR_SPLINES = 15, 40, 300
 LINE, BEND, DETAIL, PRODUCT = range(4)
+ROUNDING = 1e-9
+"""Standardised values this close together are the same."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,12 @@ class SmoothBasis:
         parts = [np.ones((1, len(features))), features.T]
         parts += [spline.expand(features[:, spline.column]).T for spline in self.splines]
         return np.concatenate([*parts, tame[self.pairs[:, 0]] * tame[self.pairs[:, 1]]]).T
+
+
+def is_continuous(features: Array) -> Mask:
+    """Which columns have more than two values."""
+    low, high = features.min(axis=0) + ROUNDING, features.max(axis=0) - ROUNDING
+    return ((features > low) & (features < high)).any(axis=0)
 
 
 def _raw_spline(x: Array, knots: Array) -> Array:

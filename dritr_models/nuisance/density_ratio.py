@@ -8,14 +8,15 @@ A term stays only if the samples differ in it, and without clear evidence the ra
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logit, ndtri
+from scipy.special import logit, ndtri
 
 from dritr_models.core.arrays import Array, Index, Mask, effective_size
+from dritr_models.nuisance.basis import is_continuous
+from dritr_models.nuisance.logistic import Logistic
 
 _MOST_TERMS = 40
 _LINE_DOUBT, _SQUARE_DOUBT = 0.5, 1.0
 """Degrees of freedom that a term must earn to stay: a z-score of about 1.9 and 2.4."""
-_LARGEST_VARIANCE = 25.0
 _CLEAR_Z = 2.5
 
 
@@ -85,15 +86,10 @@ def _normal_scores(column: Array, in_source: Mask) -> Array:
     return np.interp(column, values, scores) + beyond.clip(-1, 1)
 
 
-def is_continuous(features: Array) -> Mask:
-    """Which columns have more than two values."""
-    return ((features > features.min(axis=0)) & (features < features.max(axis=0))).any(axis=0)
-
-
 def sparse_log_odds(
     terms: Array, event: Array, weights: Array, doubt: Array | float = _LINE_DOUBT
 ) -> Array:
-    """Each row's fitted log odds, with a prior variance for each term by MacKay's updates.
+    """Each row's fitted log odds, with a prior variance for each term.
 
     Terms have a spread of about 1. Rows of weight 0 are predicted, but not learned from.
     """
@@ -103,36 +99,4 @@ def sparse_log_odds(
     kept = np.sort(np.argsort(-strength)[:_MOST_TERMS])
     design = np.column_stack([np.ones(len(event)), terms[:, kept]])
     doubt = np.broadcast_to(doubt, len(strength))[kept]
-    theta, variance = np.append(logit(share), np.zeros(len(kept))), np.ones(len(kept))
-    for step in range(40):
-        ridge, before = np.append(1e-9, 1 / variance), theta
-        theta, covariance = _newton_step(design, event, weights, ridge, theta)
-        if step < 2:
-            continue  # the variances are judged near the optimum
-        earned = 1 - (ridge * covariance.diagonal())[1:]
-        variance = np.minimum(theta[1:] ** 2 / (earned + doubt), _LARGEST_VARIANCE)
-        live = (earned > 0.05) & (variance > 1e-12)
-        if live.all() and np.abs(theta - before).max() < 1e-3:
-            break
-        columns = np.append(True, live)
-        design, theta = design[:, columns], theta[columns]
-        variance, doubt = variance[live], doubt[live]
-    return design @ theta
-
-
-def _newton_step(
-    design: Array, event: Array, weights: Array, ridge: Array, theta: Array
-) -> tuple[Array, Array]:
-    """A step on the penalised likelihood, halved until it descends, and the inverse Hessian."""
-
-    def loss(point: Array) -> float:
-        odds = design @ point
-        return float(weights @ (np.logaddexp(0, odds) - event * odds) + ridge @ point**2 / 2)
-
-    chance = expit(design @ theta)
-    hessian = (design.T * (weights * chance * (1 - chance))) @ design + np.diag(ridge)
-    covariance = np.linalg.inv(hessian)
-    step = covariance @ ((weights * (event - chance)) @ design - ridge * theta)
-    while np.abs(design @ step).max() > 1 and loss(theta + step) > loss(theta):
-        step /= 2
-    return theta + step, covariance
+    return design @ Logistic.fit(design, event, weights, np.arange(len(kept)), doubt).theta

@@ -58,11 +58,15 @@ class Nuisance:
         return CrossFit("constant", np.full(len(self.trial), mean), lambda x: np.full(len(x), mean))
 
 
-def fit_nuisance(trial: Trial, seed: int, effect_model: Any = None) -> Nuisance:
+def fit_nuisance(
+    trial: Trial, seed: int, effect_model: Any = None, *, refine: bool = False
+) -> Nuisance:
     """Fit ``benefit = baseline(x) + (treated - propensity(x)) * effect(x)``, one part at a time.
 
     This is the R-learner (Nie and Wager 2021). A scikit-learn `effect_model` is then fitted to the
     doubly robust scores, which needs no row weights (the DR-learner; Kennedy 2023).
+
+    A large effect is noise to the first fit of the baseline. `refine` fits it again without that.
     """
     folds = assign_folds(trial, FOLDS, seed)
     chance = find_propensity(trial, folds)
@@ -78,6 +82,8 @@ def fit_nuisance(trial: Trial, seed: int, effect_model: Any = None) -> Nuisance:
         ratio = (trial.benefit - baseline.held_out) / centred
         effect = learner.cross_fit(ratio, trial.weights * centred**2)
         explained = centred * effect.held_out
+    if refine and trial.propensity is not None:
+        baseline = learner.cross_fit(trial.benefit - explained, trial.weights)
     nuisance = Nuisance(trial, folds, chance.values, baseline, effect, chance.notes)
     if effect_model is None:
         return nuisance

@@ -1,7 +1,6 @@
 """The default regression: a few fast learners, compared on held-out folds."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
@@ -9,16 +8,18 @@ from itertools import combinations
 import numpy as np
 import sklearn
 from numpy.typing import NDArray
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import lars_path_gram
 from sklearn.tree import DecisionTreeRegressor
 
 from dritr_models.core.arrays import Array, Index, effective_size, sample_rows
 from dritr_models.nuisance.basis import BEND, DETAIL, LINE, PRODUCT, SmoothBasis
+from dritr_models.nuisance.shrinkage import Prior, lasso_path
 
 TRAINING_ROWS = 50_000
 """The default learners train on at most this many rows, and predict for all."""
 _CHUNK = 10_000
+_EVIDENCE_STEPS = 15
+_SETTLED = 0.01
+"""Prior variances that move by less than this share hardly move the fit."""
 _DOUBT = {LINE: 0.25, BEND: 0.5, DETAIL: 1.0, PRODUCT: 1.5}
 """Degrees of freedom that a group must earn to stay. Products are many, and mostly absent."""
 
@@ -32,6 +33,8 @@ class CrossFit:
     """Each row's prediction, from models that did not see its fold."""
     predict: Callable[[Array], Array]
     """The mean prediction of the folds' models, for new standardised features."""
+    variance: float = 0.0
+    """The sampling variance of a typical prediction, by the jackknife over the folds."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +77,8 @@ class DefaultLearner:
             return center + scale * values
 
         name += " with trees" if trees else ""
-        return CrossFit(name, center + scale * (held_out + lift), predict)
+        variance = scale**2 * by_fold.shape[1] * by_fold[self._training].var(axis=1).mean()
+        return CrossFit(name, center + scale * (held_out + lift), predict, float(variance))
 
     def _best_smooth(self, target: Array, weights: Array) -> tuple[str, Array]:
         """The learner with the smallest held-out error, and the blend's coefficients by fold."""
@@ -187,9 +191,7 @@ def _with_intercept(learner: Callable[[_Moments], Array], moments: _Moments) -> 
 def _lasso(moments: _Moments, width: int) -> Array:
     """The point on the lasso path of the plain features with the smallest corrected AIC."""
     gram, moment, size = moments.gram[:width, :width], moments.moment[:width], moments.size
-    with warnings.catch_warnings(), sklearn.config_context(skip_parameter_validation=True):
-        warnings.simplefilter("ignore", ConvergenceWarning)  # it drops collinear columns itself
-        path = lars_path_gram(moment, gram, n_samples=round(size), method="lasso")[2]
+    path = lasso_path(gram, moment).T
     errors = moments.total - 2 * moment @ path + (path * (gram @ path)).sum(axis=0)
     used = np.count_nonzero(np.abs(path) > 1e-12, axis=0) + 1
     penalty = 2 * used * size / np.maximum(size - used - 1, 1e-9)
@@ -199,21 +201,11 @@ def _lasso(moments: _Moments, width: int) -> Array:
 def _adaptive_ridge(moments: _Moments, basis: SmoothBasis) -> Array:
     """Ridge with a variance for each group, fitted by MacKay's updates; idle groups drop out."""
     doubt = np.array([_DOUBT[kind] for kind in range(len(_DOUBT))])[basis.kinds]
-    noise = max(moments.total / moments.size, 1e-12)
-    variance = noise * np.where(basis.kinds == LINE, 0.1, 0.02)
-    slopes = np.zeros(len(moments.moment))
-    for _ in range(15):
-        live = np.flatnonzero(variance[basis.groups] * moments.size > 0.03 * noise)
-        slopes[:] = 0.0
-        if not len(live):
+    prior = Prior(basis.groups, np.where(basis.kinds == LINE, 0.1, 0.02), doubt)
+    for _ in range(_EVIDENCE_STEPS):
+        slopes, freedom = prior.fit(moments.gram, moments.moment)
+        noise = _squared_error(moments, slopes) / max(moments.size - 1 - freedom.sum(), 1.0)
+        before, prior = prior, prior.updated(slopes, freedom, max(noise, 1e-9))
+        if (np.abs(prior.variance - before.variance) <= _SETTLED * before.variance).all():
             break
-        groups, gram = basis.groups[live], moments.gram[live][:, live]
-        ridge = noise / variance[groups]
-        inverse = np.linalg.inv(gram + np.diag(ridge))
-        slopes[live] = fitted = inverse @ moments.moment[live]
-        freedom = 1 - ridge * inverse.diagonal()
-        error = moments.total - fitted @ (2 * moments.moment[live] - gram @ fitted)
-        noise = max(float(error / max(moments.size - 1 - freedom.sum(), 1.0)), 1e-9)
-        earned = np.bincount(groups, freedom, len(variance))
-        variance = np.bincount(groups, fitted * fitted, len(variance)) / (earned + doubt)
     return slopes

@@ -1,24 +1,23 @@
 """Each patient's chance of the second arm: used exactly if known, and otherwise estimated."""
 
 import math
-import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import LinAlgWarning
 from scipy.special import expit
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 
 from dritr_models.core.arrays import Array, Index, effective_size, sample_rows
 from dritr_models.core.errors import OverlapError
 from dritr_models.data.overlap import check_arms_mix
 from dritr_models.data.trial import Trial
-from dritr_models.nuisance.basis import SmoothBasis
+from dritr_models.nuisance.basis import ROUNDING, SmoothBasis, is_continuous
 from dritr_models.nuisance.learners import TRAINING_ROWS
+from dritr_models.nuisance.logistic import Logistic
 
 CLIP = 0.01
 _MOST_CLIPPED = 0.15
+_DOUBT = 0.5
+"""The degrees of freedom that a group of columns must earn to stay."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +27,8 @@ class Chance:
     values: Array
     design: Array | None = None
     """The logistic regression's columns, ones first; None if the probabilities are known."""
+    ridge: Array | None = None
+    """The penalty on each of those columns."""
     notes: tuple[str, ...] = ()
 
 
@@ -46,53 +47,69 @@ def find_propensity(trial: Trial, folds: Index | None = None) -> Chance:
             "could have had either arm, or give the known propensity."
         )
     note = f"Poor overlap: {extreme.sum():,} estimated propensities were clipped to [0.01, 0.99]."
-    return Chance(fitted.values.clip(CLIP, 1 - CLIP), fitted.design, (note,) * bool(share))
+    return replace(
+        fitted, values=fitted.values.clip(CLIP, 1 - CLIP), notes=(note,) if share else ()
+    )
 
 
 def fit_logistic(features: Array, event: Array, weights: Array, folds: Index | None) -> Chance:
-    """A lightly penalised logistic regression, with bends only where BIC calls for them."""
+    """A logistic regression that is shrunk as far as the evidence allows.
+
+    The levels of each category share a prior variance, so many small sites count together if they
+    differ, and not at all if they do not. The other covariates share one more. A line, bend or
+    product that this fit clearly misses then gets a variance of its own.
+    """
     training = sample_rows(len(event), TRAINING_ROWS)
     weights = weights * effective_size(weights) / weights.sum()
-    design = np.column_stack([np.ones(len(event)), features])
-    coefficients = _solve(design[training], event[training], weights[training])
+    seen = event[training], weights[training]
+    groups = _categories(features[training])
+    # One variance suits rare and common levels only if each steps by 1.
+    steps = np.where(groups > 0, np.ptp(features[training], axis=0), 1.0)
+    design = np.column_stack([np.ones(len(event)), features / steps])
+    model = Logistic.fit(design[training], *seen, groups, np.full(groups.max() + 1, _DOUBT))
     basis = SmoothBasis.learn(features, detail=False)
-    extra = _missed_columns(
-        basis, design[training], event[training], weights[training], coefficients
-    )
+    extra = _missed_columns(basis.expand(features[training]), design[training], *seen, model)
     if len(extra):
         chunks = np.array_split(features, math.ceil(len(features) / TRAINING_ROWS))
         design = np.hstack([design, np.vstack([basis.expand(rows)[:, extra] for rows in chunks])])
-        coefficients = _solve(design[training], event[training], weights[training])
-    logit = design @ coefficients
+        groups = np.append(groups, groups.max() + 1 + np.arange(len(extra)))
+        model = Logistic.fit(design[training], *seen, groups, np.full(groups.max() + 1, _DOUBT))
+    logit = design @ model.theta
     for fold in () if folds is None else np.unique(folds):
         assert folds is not None
         rows, held = training[folds[training] != fold], folds == fold
-        logit[held] = design[held] @ _solve(design[rows], event[rows], weights[rows])
-    return Chance(expit(logit), design)
+        logit[held] = design[held] @ model.refit(design[rows], event[rows], weights[rows]).theta
+    return Chance(expit(logit), design[:, model.prior.live], model.prior.ridge)
+
+
+def _categories(features: Array) -> Index:
+    """A number from 1 for each set of indicators that never meet in a row, and else 0."""
+    columns = np.flatnonzero(~is_continuous(features) & (np.ptp(features, axis=0) > ROUNDING))
+    high = features[:, columns] > features[:, columns].min(axis=0) + ROUNDING
+    marks = (high != (high.mean(axis=0) > 0.5)).astype(np.float32)
+    together, sets = marks.T @ marks, list[list[int]]()
+    for j in np.argsort(together.diagonal(), kind="stable").tolist():
+        for members in sets:
+            if not together[j, members].any():
+                members.append(j)
+                break
+        else:
+            sets.append([j])
+    groups = np.zeros(features.shape[1], dtype=np.intp)
+    for number, members in enumerate((one for one in sets if len(one) > 1), start=1):
+        groups[columns[members]] = number
+    return groups
 
 
 def _missed_columns(
-    basis: SmoothBasis, design: Array, event: Array, weights: Array, coefficients: Array
+    candidates: Array, design: Array, event: Array, weights: Array, model: Logistic
 ) -> Index:
-    """The bends and products whose score statistic is too large for chance."""
-    chance, width = expit(design @ coefficients), design.shape[1]
-    candidates = basis.expand(design[:, 1:])[:, width:]
+    """The candidates whose score statistic is too large for chance, by the extended BIC."""
+    chance, design = expit(design @ model.theta), design[:, model.prior.live]
     information = weights * chance * (1 - chance)
-    cross = (design.T * information) @ candidates
-    explained = np.linalg.solve((design.T * information) @ design + np.eye(width), cross)
+    weighted = design.T * information
+    cross = weighted @ candidates
+    explained = np.linalg.solve(weighted @ design + np.diag(model.prior.ridge), cross)
     variance = information @ candidates**2 - (cross * explained).sum(axis=0)
     statistic = ((weights * (event - chance)) @ candidates) ** 2 / (variance + 1.0)
-    needed = math.log(weights.sum()) + 2 * math.log(max(candidates.shape[1], 1))
-    return width + np.flatnonzero(statistic > needed)
-
-
-def _solve(design: Array, event: Array, weights: Array) -> Array:
-    if event.min() == event.max():
-        return np.append(math.copysign(10.0, event[0] - 0.5), np.zeros(design.shape[1] - 1))
-    with warnings.catch_warnings():
-        # Near separation the solver complains and still ends well; the overlap check speaks for it.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.simplefilter("ignore", LinAlgWarning)
-        model = LogisticRegression(C=4.0, solver="newton-cholesky", tol=1e-8)
-        model.fit(design[:, 1:], event, sample_weight=weights)
-    return np.append(model.intercept_, model.coef_[0])
+    return np.flatnonzero(statistic > math.log(weights.sum()) + 2 * math.log(len(statistic)))

@@ -13,6 +13,7 @@ from sklearn.kernel_approximation import Nystroem
 from dritr_models.core.arrays import Array, Index, effective_size, sample_rows, weighted_quantile
 from dritr_models.core.design import Design
 from dritr_models.nuisance.basis import LINE, PRODUCT, SmoothBasis
+from dritr_models.nuisance.shrinkage import FREE, Prior
 
 FOLDS = 10
 _TRAINING_ROWS, _FEWEST_ROWS, _CHUNK = 7_000, 40, 2_000
@@ -20,8 +21,6 @@ _STUDENT = 4.0
 """The degrees of freedom of the working error law. A wild row gets next to no weight under it."""
 _SCALE_RANGE = (1 / 3, 10.0)
 """Limits around the median scale, so that no group of patients takes over the fit."""
-_FREE = 1e6
-"""The prior variance of a coefficient that is not shrunk."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,35 +72,6 @@ def fit_baseline(
 
 
 @dataclass(frozen=True, eq=False)
-class _Prior:
-    """A ridge penalty with one variance for each group of columns, in units of the noise's."""
-
-    groups: Index
-    variance: Array
-    doubt: Array
-    """The degrees of freedom that each group must earn to stay."""
-
-    def fit(self, gram: Array, moment: Array) -> tuple[Array, Array]:
-        """The coefficients, and the degrees of freedom that each one uses."""
-        live = np.flatnonzero(self.variance[self.groups])
-        ridge = 1 / self.variance[self.groups[live]]
-        inverse = np.linalg.inv(gram[live][:, live] + np.diag(ridge))
-        coefficients, freedom = np.zeros((2, len(moment)))
-        coefficients[live], freedom[live] = inverse @ moment[live], 1 - ridge * inverse.diagonal()
-        return coefficients, freedom
-
-    def updated(self, coefficients: Array, freedom: Array, noise: float) -> "_Prior":
-        """MacKay's step toward the variances of highest evidence. Idle groups drop out."""
-        earned = np.bincount(self.groups, freedom)
-        variance = np.bincount(self.groups, coefficients**2) / (earned + self.doubt) / noise
-        variance = np.where(earned > 0.02, variance.clip(max=_FREE / 2), 0.0)
-        return replace(self, variance=np.where(self.variance == _FREE, _FREE, variance))
-
-    def only_free(self) -> "_Prior":
-        return replace(self, variance=np.where(self.variance == _FREE, _FREE, 0.0))
-
-
-@dataclass(frozen=True, eq=False)
 class _Basis:
     """Lines, splines and products, then kernel features for what those cannot express."""
 
@@ -117,14 +87,14 @@ class _Basis:
     def expand(self, features: Array) -> Array:
         return np.hstack([self.smooth.expand(features), self.kernel.transform(features)])
 
-    def prior(self, leading: int = 0, *, free_lines: bool = True) -> _Prior:
+    def prior(self, leading: int = 0, *, free_lines: bool = True) -> Prior:
         """For `leading` free columns and then the basis. Products are many, and mostly absent."""
         kinds = self.smooth.kinds
         kernel = np.full(self.kernel.n_components, len(kinds) + 1)
         groups = np.concatenate([np.zeros(leading + 1, np.intp), self.smooth.groups + 1, kernel])
-        variance = np.where((kinds == LINE) & free_lines, _FREE, 0.1)
+        variance = np.where((kinds == LINE) & free_lines, FREE, 0.1)
         doubt = np.where(kinds == PRODUCT, 1.0, 0.5)
-        return _Prior(groups, np.r_[_FREE, variance, 1.0], np.r_[1.0, doubt, 0.5])
+        return Prior(groups, np.r_[FREE, variance, 1.0], np.r_[1.0, doubt, 0.5])
 
     def predict(self, features: Array, by_fold: Array, folds: Index) -> Array:
         parts = [slice(first, first + _CHUNK) for first in range(0, len(folds), _CHUNK)]
@@ -141,7 +111,7 @@ class _Rows:
     weights: Array
     folds: Index
 
-    def step(self, response: Array, precision: Array, prior: _Prior) -> tuple[Array, _Prior]:
+    def step(self, response: Array, precision: Array, prior: Prior) -> tuple[Array, Prior]:
         """A weighted ridge fit: its fitted values, and the prior that it suggests."""
         weights = self.weights * precision
         gram, moment = _moments(self.columns, response, weights)
@@ -152,12 +122,12 @@ class _Rows:
             prior = prior.updated(coefficients, freedom, max(float(noise), 1e-18))
         return fitted, prior
 
-    def by_fold(self, response: Array, precision: Array, prior: _Prior) -> Array:
+    def by_fold(self, response: Array, precision: Array, prior: Prior) -> Array:
         """For each fold, a column of coefficients that were fitted without it."""
-        live = np.flatnonzero(prior.variance[prior.groups])
+        live = prior.live
         columns, weights = self.columns[:, live], self.weights * precision
         gram, moment = _moments(columns, response, weights)
-        gram += np.diag(1 / prior.variance[prior.groups[live]])
+        gram += np.diag(prior.ridge)
         coefficients = np.zeros((self.columns.shape[1], FOLDS))
         for fold in range(FOLDS):
             held = self.folds == fold
@@ -179,13 +149,13 @@ class _Level:
 
     rows: _Rows
     target: Array
-    prior: _Prior
+    prior: Prior
     tied: bool
     residual: Array
     scale: Array
 
     @classmethod
-    def start(cls, rows: _Rows, target: Array, prior: _Prior, tied: bool) -> "_Level":
+    def start(cls, rows: _Rows, target: Array, prior: Prior, tied: bool) -> "_Level":
         residual = target - weighted_quantile(target, 0.5, rows.weights)
         return cls(rows, target, prior, tied, residual, np.ones(len(target)))
 
@@ -208,7 +178,7 @@ class _Level:
             level = replace(level, residual=level.target - fitted, prior=prior)
         return level
 
-    def cross_fit(self, prior: _Prior) -> tuple[Array, Array]:
+    def cross_fit(self, prior: Prior) -> tuple[Array, Array]:
         """Each fold's coefficients, and the held-out residuals in units of `spread`."""
         by_fold = self.rows.by_fold(self.target, self.precision, prior)
         return by_fold, (self.target - self.rows.held_out(by_fold)) / self.spread

@@ -14,7 +14,7 @@ from scipy.special import ndtr, ndtri
 from dritr_models.core.arrays import Array, Index, effective_size
 from dritr_models.data.encoding import Encoding
 from dritr_models.data.features import compute_features
-from dritr_models.nuisance.density_ratio import is_continuous
+from dritr_models.nuisance.basis import is_continuous
 
 
 def draw_smoothed(

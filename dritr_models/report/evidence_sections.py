@@ -78,6 +78,8 @@ def values(findings: Findings, in_full: bool) -> Iterator[Block]:
             yield Table(_value_cells(evaluation, table))
             caption = "An interval that reaches 0 means that the difference could be chance."
             yield Plot("plot_gains", (evaluation,), caption, {"quantile": is_quantile}, 2.3)
+    if evaluation.events is not None:
+        yield str(evaluation.events)
 
 
 def _value_cells(evaluation: Evaluation, table: pd.DataFrame) -> pd.DataFrame:
@@ -118,8 +120,8 @@ def worst_case(findings: Findings, in_full: bool) -> Iterator[Block]:
         return
     yield Aside(
         "Each line has its own worst population, so the distance between two lines is no gain or "
-        "harm for any one group. The populations are found with fitted models: where these miss "
-        "part of the truth, the real worst case is worse than shown."
+        "harm for any one group. The intervals reach further on the bad side, because a trial may "
+        "not reveal the very worst population."
     )
     options = {"radius": (c, k)}
     caption = "The worst mean outcome, as the shift grows. c = 1 is the trial itself."
