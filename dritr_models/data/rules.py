@@ -1,7 +1,6 @@
 """A fitted rule: it scores new patients, prints for a clinician, and saves as small JSON."""
 
 import math
-import warnings
 from dataclasses import dataclass, field, replace
 from html import escape
 from typing import Any, Literal, Self
@@ -12,7 +11,7 @@ import pydantic
 from numpy.typing import NDArray
 
 from dritr_models.core.arrays import Array
-from dritr_models.core.errors import DritrWarning
+from dritr_models.core.quiet import warn
 from dritr_models.core.solution import Solution
 from dritr_models.data.arms import Arms, check_arms
 from dritr_models.data.documents import FilePath, read_document, write_text
@@ -81,7 +80,7 @@ class Rule:
             if c.range is not None:
                 notes += note_outside(cells[c.name], values[c.name], c.range, c.kind == "date")
         for note in notes:
-            warnings.warn(note, DritrWarning, stacklevel=2)
+            warn(note, stacklevel=2)
         score = np.full(len(frame), self.intercept)
         columns = compute_features([feature for feature, _ in used], self.covariates, values)
         for (_, coefficient), column in zip(used, columns, strict=True):

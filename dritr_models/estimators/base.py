@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar, Protocol, Self
@@ -10,16 +9,17 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.checks import check_choice, check_number, listing, seed_from
-from dritr_models.core.errors import DritrError, DritrWarning, InputError
+from dritr_models.core.errors import DritrError, InputError
 from dritr_models.core.problems import RuleSpace
+from dritr_models.core.quiet import warn
 from dritr_models.core.solution import Solution
 from dritr_models.data.rules import Rule, Setting
 from dritr_models.data.trial import Trial, read_trial
+from dritr_models.estimators.in_search import FoldAware
 from dritr_models.formulations.capacity import RateGap
 from dritr_models.formulations.editing import Edit, as_edits, edit_name
 from dritr_models.inference.reuse import sample_digests
@@ -70,7 +70,7 @@ class Task(Protocol):
 
 
 @dataclass(repr=False, eq=False)
-class RuleEstimator(BaseEstimator):
+class RuleEstimator(FoldAware):
     """The parameters and methods of every estimator. See docs/api.md."""
 
     _: KW_ONLY
@@ -190,7 +190,14 @@ class RuleEstimator(BaseEstimator):
         from dritr_models.inference.scoring import score_rule
 
         rows = {"propensity": propensity, "sample_weight": sample_weight, "clusters": clusters}
-        return score_rule(self._fitted_rule(), X, y, treatment=treatment, **rows)
+        try:
+            return score_rule(self._fitted_rule(), X, y, treatment=treatment, **rows)
+        except DritrError as error:
+            if not self._is_on_fold:
+                raise
+            # scikit-learn turns an exception into NaN, and a search then keeps its first candidate.
+            # A score that is no number is the one failure that stops it, and it prints the reason.
+            return error  # type: ignore[return-value]
 
     def _prepare(self, trial: Trial, seed: int) -> Task:
         raise NotImplementedError
@@ -263,4 +270,4 @@ class RuleEstimator(BaseEstimator):
 
 def warn_of(notes: Sequence[str]) -> None:
     for note in notes:
-        warnings.warn(note, DritrWarning, stacklevel=4)
+        warn(note, stacklevel=4)

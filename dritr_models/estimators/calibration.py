@@ -17,7 +17,6 @@ from dritr_models.data.trial import Trial
 from dritr_models.estimators.base import RuleEstimator, warn_of
 from dritr_models.estimators.calibration_task import CalibrationTask
 from dritr_models.estimators.candidates import TargetModel
-from dritr_models.estimators.in_search import FoldAware
 from dritr_models.estimators.rule_path import (
     ALPHAS,
     Grid,
@@ -46,7 +45,7 @@ class TargetedTrial(Trial):
 
 
 @dataclass(repr=False, eq=False)
-class CalibratedDRITR(RuleEstimator, FoldAware):
+class CalibratedDRITR(RuleEstimator):
     """The linear rule that does best for a target population, given a small sample of it.
 
     Parameters

@@ -1,6 +1,5 @@
 """A fixed rule on fresh rows: reading them, and the one number that model selection compares."""
 
-import traceback
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -145,15 +144,7 @@ def score_rule(rule: Rule, X: Any, y: Any, **rows: Any) -> float:
 
     The nuisance models depend on the rows alone, so every candidate meets the same yardstick.
     """
-    try:
-        trial, scores = read_fresh(rule, X, {"y": y, **rows})
-        return _value(rule, trial, scores)
-    except DritrError as error:
-        if not _is_in_model_selection():
-            raise
-        # scikit-learn turns an exception into NaN, and a search then picks its first candidate.
-        # A score that is no number is the one failure that stops it, and it prints this message.
-        return error  # type: ignore[return-value]
+    return _value(rule, *read_fresh(rule, X, {"y": y, **rows}))
 
 
 class PipelineScorer:
@@ -191,8 +182,3 @@ def _fitted_covariates(rule: Rule, frame: pd.DataFrame) -> tuple[pd.DataFrame, t
     absent = [name for name in rule.columns if name not in present]
     note = f"These covariates of the fit are absent, and were not adjusted for: {listing(absent)}."
     return pd.DataFrame(present, frame.index).astype(categories), (note,) if absent else ()
-
-
-def _is_in_model_selection() -> bool:
-    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
-    return "sklearn.model_selection._validation" in callers

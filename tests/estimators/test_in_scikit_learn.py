@@ -1,5 +1,7 @@
 """Pipelines and searches around an estimator: weights, polars tables, and a target kept whole."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -11,7 +13,14 @@ from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from dritr_models import CalibratedDRITR, RobustALearner, cross_evaluate, evaluate
+from dritr_models import (
+    CalibratedDRITR,
+    DritrWarning,
+    InputError,
+    RobustALearner,
+    cross_evaluate,
+    evaluate,
+)
 from dritr_models.inference.scoring import PipelineScorer
 
 
@@ -144,3 +153,38 @@ def test_the_pipeline_scorer_is_not_fooled_by_a_dropped_confounder():
     with sklearn.config_context(enable_metadata_routing=True):
         search.fit(table, y, treatment=arm)
     assert search.cv_results_["mean_test_score"] == pytest.approx([-1, 0], abs=0.3)
+
+
+@pytest.mark.parametrize("n_jobs", [None, 2])
+def test_a_search_over_a_pipeline_stops_when_it_cannot_score(n_jobs):
+    search = GridSearchCV(SCALED["pipeline"], {}, cv=2, n_jobs=n_jobs)
+    with pytest.raises(ValueError, match="pass treatment="):
+        search.fit(X, ROWS["y"], robustalearner__treatment=ROWS["treatment"])
+
+
+def test_score_raises_outside_a_fold():
+    with sklearn.config_context(enable_metadata_routing=True):
+        searches = [GridSearchCV(x, {}, cv=2) for x in (learner(), SCALED["pipeline"])]
+        fits = [x.fit(X, **ROWS) for x in (learner(), clone(learner()), *searches)]
+    for fitted in fits:
+        with pytest.raises(InputError, match="pass treatment="):
+            fitted.score(X, ROWS["y"])
+
+
+def test_refits_are_quiet_without_a_warning_filter():
+    filters = []
+
+    def watch(table):
+        filters.append([entry for entry in warnings.filters if entry[2] is DritrWarning])
+        return table
+
+    gaps = X.assign(a=X["a"].mask(X.index % 10 == 0))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", DritrWarning)
+        before = [entry for entry in warnings.filters if entry[2] is DritrWarning]
+        pipeline = make_pipeline(FunctionTransformer(watch), learner())
+        result = cross_evaluate(pipeline, gaps, **ROWS, folds=2)
+    assert (
+        [str(x.message) for x in caught if x.category is DritrWarning] == list(result.notes) != []
+    )
+    assert filters == [before] * 4
