@@ -59,13 +59,10 @@ def refuse_repeated_patients(
     table = pd.DataFrame(dict(enumerate([*columns, treated[rows], outcome[rows]])))
     kept = ~pd.util.hash_pandas_object(table, index=False).duplicated().to_numpy()
     codes, arms = [pd.factorize(x[kept], sort=True)[0] for x in columns], treated[rows][kept]
-    # A weight and its logarithm rank the rows alike, and are one measurement.
-    rankings = {min(codes[j].tobytes(), (codes[j].max() - codes[j]).tobytes()): j for j in measured}
-    if len(rankings) < 2:
-        return
-    best = _best_match(codes, list(rankings.values()), arms)
+    best = _best_match(codes, measured, arms)
     if (
-        best.z > _BEYOND_CHANCE
+        best is not None
+        and best.z > _BEYOND_CHANCE
         and best.agreement > _NEARLY_ALWAYS
         and best.repeats > _ENOUGH_TO_MATTER * size**2 / count
         and np.count_nonzero(np.bincount(best.groups) > 1) > _MANY_VALUES
@@ -98,7 +95,15 @@ def _is_confounding(best: _Match, codes: list[Index], treated: Array) -> bool:
     return any(1 - switched.mean() / by_chance > _PREDICTABLE for switched in switches)
 
 
-def _best_match(codes: list[Index], measured: list[int], treated: Array) -> _Match:
+def _are_one_measurement(first: Index, second: Index) -> bool:
+    """Whether they rank the rows alike, as a wage does with its logarithm, or with that times a
+    flag. The flag's zeros are the commonest value, which is left out."""
+    kept = (first != np.bincount(first).argmax()) & (second != np.bincount(second).argmax())
+    steps = np.diff(second[kept][np.argsort(first[kept])])
+    return bool((steps >= 0).all() or (steps <= 0).all())
+
+
+def _best_match(codes: list[Index], measured: list[int], treated: Array) -> _Match | None:
     """Two measurements, and then any covariates, whose equal values best foretell the arm.
 
     A covariate that changes between visits breaks the groups up, so it is never chosen.
@@ -118,9 +123,13 @@ def _best_match(codes: list[Index], measured: list[int], treated: Array) -> _Mat
         return match((*known.columns, j), pd.factorize(known.groups * len(treated) + codes[j])[0])
 
     singles = sorted((match((j,), codes[j]) for j in measured), key=lambda m: -m.z)
-    pairs = (split(a, b.columns[0]) for a, b in combinations(singles[:_MOST_PAIRED], 2))
-    best = max(pairs, key=lambda m: m.z)
-    while best.z > _WORTH_PURSUING:
+    pairs = (
+        split(a, b.columns[0])
+        for a, b in combinations(singles[:_MOST_PAIRED], 2)
+        if not _are_one_measurement(a.groups, b.groups)
+    )
+    best = max(pairs, key=lambda m: m.z, default=None)
+    while best is not None and best.z > _WORTH_PURSUING:
         finer = max((split(best, j) for j in range(len(codes))), key=lambda m: m.z)
         if finer.z <= best.z:
             break
