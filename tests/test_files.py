@@ -120,8 +120,7 @@ def test_value_labels(tmp_path):
     table = read_table(tmp_path / "a.dta")
     assert table.cured.tolist() == ["yes", "no", "yes"]
     assert read_numbers(table.cured).tolist() == [1, 0, 1]
-    with pytest.raises(InputError, match="'refused' in row 2"):
-        read_numbers(table.age)
+    assert read_numbers(table.age).tolist() == [30, 999, 50]
 
 
 @pytest.mark.parametrize(

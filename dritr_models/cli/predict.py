@@ -43,6 +43,8 @@ def predict(rule_file: Path, data: Path, out: Path | None) -> None:
     budget = rule.settings.get("budget")
     if isinstance(budget, float) and treats.mean() > budget:
         summary += f" That is over the budget of {budget:.1%}, which was set on other patients."
+    if "event" in rule.sources:
+        summary += f" {rule.direction}"
     click.echo(f"Recommended {summary}", err=True)
 
 

@@ -211,7 +211,7 @@ def number_or_column(table: "pd.DataFrame", text: str | None) -> "float | pd.Ser
 
 def split_names(text: str | None) -> list[str]:
     """Names between commas. One that holds a comma goes in double quotes."""
-    names = next(csv.reader([text], skipinitialspace=True)) if text else []
+    names = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True)) if text else []
     return [name.strip() for name in names if name.strip()]
 
 

@@ -67,7 +67,11 @@ class Procedure:
             return encoded_scores(rule, part.encoding, self.trial.features)
         table = _take_rows(self.table, np.unique(rows))
         with sklearn.config_context(enable_metadata_routing=True), quietly():
-            fitted = clone(self.estimator).fit(table, part.outcome, **self._routed(part))
+            inputs = self._routed(part) | {"y": part.outcome}
+            index = table.index if isinstance(table, pd.DataFrame) else None
+            for role in ("y", "treatment"):  # missing_codes may know them by name
+                inputs[role] = pd.Series(inputs[role], index, name=part.sources.get(role))
+            fitted = clone(self.estimator).fit(table, inputs.pop("y"), **inputs)
             return np.asarray(fitted.decision_function(self.table))
 
     def _routed(self, part: Trial) -> dict[str, Any]:
@@ -183,7 +187,7 @@ def _without_named_columns(X: Any, inputs: list[Any]) -> Any:
     if not is_frame(X):
         return X.tocsr() if hasattr(X, "tocsr") else np.asarray(X)
     frame = as_frame(X)
-    named = [get_column(frame, name).name for name in inputs if isinstance(name, str)]
+    named = [get_column(frame, name).name for name in inputs if isinstance(name, str) and name]
     return X[[x for x in X.columns if str(x) not in named]] if named else X
 
 

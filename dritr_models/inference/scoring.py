@@ -96,7 +96,8 @@ def _as_at_fit(rule: Rule, X: Any, rows: dict[str, Any]) -> dict[str, Any]:
 def _read(rule: Rule, covariates: Any, given: dict[str, Any]) -> Trial:
     inputs: dict[str, Any]
     inputs = {role: None if isinstance(x, str) and not x else x for role, x in given.items()}
-    inputs |= {"arms": rule.arms, "higher_is_better": rule.higher_is_better}
+    inputs |= {"arms": rule.arms, "higher_is_better": rule.higher_is_better, "fitted": rule}
+    inputs["clusters"] = given.get("clusters")  # "" says that each row is a different patient
     trial = read_trial(covariates, **inputs, must_vary=False)  # a small fold may have one outcome
     absent = [role for role in _COLUMN_ROLES if given.get(role) is None and role in rule.sources]
     if "propensity" in absent and isinstance(constant := rule.sources["propensity"], float):

@@ -147,6 +147,8 @@ class Findings:
         if evaluation.quantiles is not None and evaluation.quantile_verdict is not None:
             evidence["quantile_verdict"] = _verdict(evaluation.quantile_verdict)
             evidence["quantiles"] = evaluation.quantiles.to_dict("index")
+        if evaluation.events is not None:
+            evidence["events"] = _records(evaluation.events.table)
         return evidence
 
 

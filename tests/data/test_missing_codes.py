@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from small_trials import draw
 
 from dritr_models import (
@@ -14,6 +16,8 @@ from dritr_models import (
     DritrWarning,
     InputError,
     RobustALearner,
+    cross_evaluate,
+    evaluate,
     load_rule,
     read_table,
 )
@@ -97,6 +101,20 @@ def test_the_rule_and_the_target_keep_the_codes(tmp_path):
     assert len(target) == 399 and target.features[0, 1] == pytest.approx(0, abs=1e-9)
     with pytest.raises(InputError, match="In the target: Column 'age' has -99"):
         CalibratedDRITR().read(X, Y, treatment=ARM, target=coded)
+
+
+def test_evidence_uses_the_codes():
+    y = Y.rename("mood")
+    estimator = fit(X, y, missing_codes={"age": [-99], "mood": [999]})
+    rows = {"treatment": ARM, "propensity": 0.5, "clusters": ""}
+    coded = X.assign(age=X.age.mask(HIDDEN, -99)), y.mask(X.index < 9, 999)
+    empty = X.assign(age=X.age.mask(HIDDEN)), y.mask(X.index < 9)
+    assert estimator.score(*coded, **rows) == estimator.score(*empty, **rows)
+    for judge in (evaluate, cross_evaluate):
+        found, expected = (judge(estimator, *data, **rows).table for data in (coded, empty))
+        pd.testing.assert_frame_equal(found, expected)
+    piped = make_pipeline(StandardScaler(), RobustALearner(missing_codes={"mood": [999]}))
+    assert len(cross_evaluate(piped, X[["age", "dose"]], coded[1], **rows).held.trial) == 391
 
 
 def test_codes_on_the_command_line(dritr):

@@ -113,7 +113,8 @@ def test_an_event_needs_a_direction_and_is_named_everywhere(dritr):
     assert "--higher-is-better" in dritr(*fit, code=1).stderr
     assert "not both" in dritr(*fit, "--lower-is-better", "--higher-is-better", code=1).stderr
     text = dritr(*fit, "--lower-is-better", "--out", "r.json", "--report", "r.html").stdout
-    for shown in (text, repr(load_rule("r.json")), Path("r.html").read_text("utf-8")):
+    later = dritr("predict", "r.json", "t.csv").stderr, dritr("evaluate", "r.json", "t.csv").stdout
+    for shown in (text, *later, repr(load_rule("r.json")), Path("r.html").read_text("utf-8")):
         assert "The event is y = died. Fewer events are better." in " ".join(shown.split())
     result = json.loads(dritr(*fit, "--higher-is-better", "--json", "--clusters", "").stdout)
     assert (result["event"], result["higher_is_better"], result["rows"]) == ("died", True, 397)
