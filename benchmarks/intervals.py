@@ -178,7 +178,7 @@ def replicate(job: tuple[str, int]) -> pd.DataFrame:
 
     (x, weights, means), held = arm_means(name), result.held
     untreated, effect = means[0], means[1] - means[0]
-    decisions = true_decisions(x, trial["X"], held.rule_scores)
+    decisions = true_decisions(x, trial["X"], held.rule_scores[..., 1])
     policies = {"rule": decisions.mean(axis=0), "treat_all": 1.0, "treat_none": 0.0}
     if result.random_share is not None:
         policies["random"] = result.random_share

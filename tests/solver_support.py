@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dritr_models.solving.catalogue import KNOWN
+from dritr_models.backends.catalogue import KNOWN
 
 ROOT = Path(__file__).parents[1]
 INSTANCES = ROOT / "instances"

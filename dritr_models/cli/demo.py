@@ -45,7 +45,7 @@ def demo(
 ) -> None:
     """Fit a robust rule on the periodontal trial that ships with the package."""
     from dritr_models.data import sample
-    from dritr_models.data.documents import write_text
+    from dritr_models.files.documents import write_text
 
     outputs, trial = Outputs(**options), sample.load_opt()
     check_outputs([outputs.out, outputs.report, save_data], [])

@@ -16,7 +16,7 @@ from dritr_models.core.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from dritr_models.data.rules import Rule
+    from dritr_models.rules.rule import Rule
 
 _OPTION_OF = {
     "y": "outcome",
@@ -49,12 +49,12 @@ def evaluate(
     rule_file: Path, data: Path, report: Path | None, as_json: bool, **options: Any
 ) -> None:
     """Judge a saved rule on a trial in DATA that it was not fitted on."""
-    from dritr_models.data.files import read_table
     from dritr_models.data.missing_codes import codes_of, empty_codes, read_missing_codes
     from dritr_models.data.outcomes import as_event
-    from dritr_models.data.rules import load_rule
-    from dritr_models.inference import evaluation
+    from dritr_models.evaluation import evaluation
+    from dritr_models.files.reading import read_table
     from dritr_models.report.findings import Findings
+    from dritr_models.rules.rule import load_rule
 
     check_outputs([report], [rule_file, data])
     rule, table = load_rule(rule_file), read_table(data, reading())

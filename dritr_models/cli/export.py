@@ -21,10 +21,10 @@ from dritr_models.cli.request import fit_options, read_request
 @json_option
 def export(data: Path, out: Path | None, as_json: bool, **options: Any) -> None:
     """Write the full model of a fit to the trial in DATA."""
+    from dritr_models.backends.matrix import read_model
     from dritr_models.exchange import exports
     from dritr_models.exchange.instances import Instance
     from dritr_models.exchange.statement import describe
-    from dritr_models.solving.matrix import read_model
 
     files = exports.files_of(out) if out else []
     check_outputs([*files], [data], options["solver"])

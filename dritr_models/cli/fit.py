@@ -54,7 +54,7 @@ def fit(data: Path, target: Path | None, **options: Any) -> None:
 
 def fit_and_judge(request: Request, outputs: Outputs) -> "Findings":
     """Fit the rule. If it cannot be judged, a note says why, and the rule is still given."""
-    from dritr_models.inference.evaluation import cross_evaluate
+    from dritr_models.evaluation.evaluation import cross_evaluate
     from dritr_models.report.findings import Findings
 
     estimator = request.estimator.fit(request.X, request.y, **request.arguments)
@@ -97,10 +97,10 @@ def _calibrated(request: Request, candidates: str) -> Request:
 
 def _read_target(path: Path, request: Request, propensity: str | None) -> dict[str, Any]:
     """The target's arguments. Its outcome and arms are used if both columns hold values."""
-    from dritr_models.data.files import read_table
     from dritr_models.data.missing_codes import codes_of, empty_codes
     from dritr_models.data.outcomes import as_event
     from dritr_models.data.tables import get_column, has_column
+    from dritr_models.files.reading import read_table
 
     table = read_table(path, reading())
 

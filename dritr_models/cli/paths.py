@@ -31,7 +31,7 @@ def check_outputs(
 
 
 def _check_output(path: Path, taken: list[Path]) -> None:
-    from dritr_models.data.documents import check_writable
+    from dritr_models.files.documents import check_writable
 
     exists = path.exists()
     for other in taken:

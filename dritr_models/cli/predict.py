@@ -21,15 +21,15 @@ def predict(rule_file: Path, data: Path, out: Path | None) -> None:
     import numpy as np
     import pandas as pd
 
-    from dritr_models.data.files import read_file
-    from dritr_models.data.rules import load_rule
-    from dritr_models.data.writing import write_csv, write_table
+    from dritr_models.files.reading import read_file
+    from dritr_models.files.writing import write_csv, write_table
+    from dritr_models.rules.rule import load_rule
 
     check_outputs([out], [rule_file, data])
     rule, file = load_rule(rule_file), read_file(data, reading())
     score = rule.decision_function(file.table)
     treats = score > 0
-    arms = pd.Series(rule.recommend(np.array([-1.0, 1.0]))).convert_dtypes()
+    arms = pd.Series(rule.labels(np.arange(2))).convert_dtypes()
     added = zip(_free_names(file.cells.columns), (score, arms.array[1 * treats]), strict=True)
     result = file.cells.assign(**dict(added))
     if out:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from dritr_models.data.files import Reading
+    from dritr_models.files.reading import Reading
 
 
 def file_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -30,7 +30,7 @@ def file_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def reading() -> "Reading":
     """The running command's `file_options`, for `read_table`."""
-    from dritr_models.data.files import Reading
+    from dritr_models.files.reading import Reading
 
     context = click.get_current_context(silent=True)
     return Reading(**context.meta.get(__name__, {}) if context else {})

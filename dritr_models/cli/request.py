@@ -133,11 +133,11 @@ def read_request(data: Path, options: dict[str, Any]) -> Request:
     """Turn the options of `fit_options` into a request on the file `data`."""
     import pandas as pd
 
-    from dritr_models.data.files import read_table
     from dritr_models.data.follow_up import refuse_follow_up
     from dritr_models.data.missing_codes import codes_of, empty_codes, read_missing_codes
     from dritr_models.data.outcomes import as_event
     from dritr_models.data.tables import get_column
+    from dritr_models.files.reading import read_table
     from dritr_models.formulations.capacity import RateGap
 
     options = dict(options)

@@ -48,7 +48,7 @@ def output_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def show(findings: "Findings", outputs: Outputs, preface: str = "") -> None:
     """Print the findings. Files are written only once everything has been worked out."""
-    from dritr_models.data.documents import write_text
+    from dritr_models.files.documents import write_text
     from dritr_models.report.text import render_text
 
     printed = findings.as_dict() if outputs.as_json else render_text(findings)

@@ -9,7 +9,7 @@ from dritr_models.cli.output import echo_json, json_option
 @json_option
 def solvers(as_json: bool) -> None:
     """Show which solvers are installed, what each can solve, and how to get the rest."""
-    from dritr_models.solving.catalogue import KNOWN
+    from dritr_models.backends.catalogue import KNOWN
 
     rows = [
         {

@@ -1,57 +1,21 @@
 """The problems that the formulations write down, as immutable records of arrays.
 
-Their unknown is `theta`: the rule's intercept and slopes on standardised features, followed by any
-coefficients that are not part of the rule, such as A-learning's baseline.
+Their unknown is `theta`, which `core.space` describes.
 """
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from dritr_models.core.ambiguity import NO_SHIFT, Ambiguity
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.design import Design
 from dritr_models.core.losses import Loss
-
-
-@dataclass(frozen=True, eq=False)
-class RuleSpace:
-    """The features of a rule, and the map from `theta` to the user's units."""
-
-    names: tuple[str, ...]
-    covariates: tuple[tuple[str, ...], ...]
-    """The user's columns that each feature is made of."""
-    center: Array
-    spread: Array
-    features: Array
-    """A column of ones, then the features that `theta` multiplies, for every patient."""
-    patients: Index
-    """The position in the user's table of each row of `features`."""
-    unit: float = 1.0
-    """The size of one unit of ``features @ theta`` in the rule's own score."""
-    mixing: Array | None = None
-    """Takes `theta` to the coefficients of the standardised features, where the two differ."""
-
-    @property
-    def size(self) -> int:
-        return len(self.names) + 1
-
-    def mix(self, standardised: Array) -> Array:
-        """Rows of standardised features, ones first, as `theta` multiplies them."""
-        return standardised if self.mixing is None else (self.mixing.T @ standardised.T).T
-
-    def to_original(self, theta: Array) -> tuple[float, Array]:
-        """The intercept and coefficients in the user's units."""
-        if self.mixing is not None:
-            theta = self.mixing @ theta[: self.size]
-        coef = self.unit * theta[1 : self.size] / self.spread
-        return float(self.unit * theta[0] - coef @ self.center), coef
-
-    def to_scaled(self, intercept: float, coef: Array) -> Array:
-        """The rule's part of `theta`."""
-        theta = np.append(intercept + coef @ self.center, coef * self.spread) / self.unit
-        return theta if self.mixing is None else np.linalg.solve(self.mixing, theta).astype(float)
+from dritr_models.core.space import RuleSpace
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,10 +52,11 @@ class Penalty:
     lasso: Array
 
     @classmethod
-    def on_slopes(cls, width: int, ridge: float = 0.0, lasso: float = 0.0) -> "Penalty":
-        """The same penalty on every coefficient but the first."""
-        slopes = np.minimum(np.arange(width), 1.0)
-        return cls(ridge * slopes, lasso * slopes)
+    def on_slopes(cls, space: RuleSpace, ridge: float = 0.0) -> "Penalty":
+        """The same ridge penalty on each of the rule's slopes."""
+        penalty = cls(np.zeros(space.width), np.zeros(space.width))
+        penalty.ridge[space.slopes] = ridge
+        return penalty
 
     def value(self, theta: Array) -> float:
         return float(self.ridge @ (theta * theta) / 2 + self.lasso @ np.abs(theta))
@@ -113,8 +78,8 @@ class ConvexProblem:
     """Terms with no row of their own: the rows that were condensed, or a majorant's tangent."""
     unit: float = 1.0
     """The size of one unit of loss in the objective that is reported."""
-    extra_names: tuple[str, ...] = ()
-    """The names of the coefficients that follow the rule's in `theta`."""
+    pairs: Index | None = None
+    """Where a patient has several rows, the better and the worse arm that each one compares."""
 
     def residual(self, theta: Array) -> Array:
         fitted = self.design.times(theta)
@@ -134,83 +99,125 @@ class ConvexProblem:
             target=self.target[index],
             weights=self.weights[index],
             rows=self.rows[index],
+            pairs=None if self.pairs is None else self.pairs[index],
         )
 
 
 @dataclass(frozen=True, eq=False)
 class RobustProblem:
-    """Minimise the worst case of ``-effect * decision`` over the ambiguity set, plus a penalty.
+    """Minimise the worst case of the chosen arm's loss over the ambiguity set, plus a penalty.
 
-    Rows are sorted by the size of their effect, and signed by it, so that ``signed @ theta`` is a
-    margin: positive where the rule agrees with the effect.
+    The smoothed risk compares each patient's arms in pairs. A pair's margin is the better arm's
+    score less the worse one's, so it is positive where the rule agrees with the losses.
     """
 
     space: RuleSpace
-    signed: Array
-    stakes: Array
-    """``abs(effect)`` over its mean, in rising order."""
+    features: Array
+    """Each patient's row, as `theta` multiplies it."""
+    losses: Array
+    """A column for each arm."""
     weights: Array
-    """Each row's share of the population."""
+    """Each patient's share of the population."""
     rows: Index
-    order: Index
-    """Where each row stood before sorting."""
-    c: float
-    k: float
+    """Each patient's position in the user's table."""
     penalty: Penalty
+    ambiguity: Ambiguity = NO_SHIFT
+    all_pairs: bool = False
+    """Whether every two arms are compared, and not just the best with each of the others."""
 
     @classmethod
-    def from_effects(
-        cls,
-        space: RuleSpace,
-        features: Array,
-        effect: Array,
-        weights: Array,
-        rows: Index,
-        *,
-        c: float = 1.0,
-        k: float = 2.0,
-        alpha: float = 0.0,
+    def from_rewards(
+        cls, space: RuleSpace, features: Array, rewards: Array, weights: Array, rows: Index
     ) -> "RobustProblem":
-        """The problem for standardised `features` (ones first) and each row's `effect`."""
-        stakes = np.abs(effect) if effect.any() else np.ones(len(effect))  # no effect: treat no one
-        order = np.argsort(stakes, kind="stable")
-        shares = weights[order] / weights.sum()
-        stakes = stakes[order]
-        signed = Design(((space.mix(features), np.where(effect > 0, 1.0, -1.0)),)).rows(order)
-        scale = shares @ stakes
-        penalty = Penalty.on_slopes(space.size, ridge=alpha)
-        return cls(space, signed, stakes / scale, shares, rows[order], order, c, k, penalty)
+        """The problem for standardised `features`, with no ambiguity and no penalty yet.
+
+        Losses are centred midway between each patient's two best arms, so that a useless arm
+        changes nothing, and divided by the mean distance between those two.
+        """
+        if (rewards == rewards[:, :1]).all():  # nothing to choose by: everyone gets the first arm
+            rewards = rewards + np.eye(len(space.arms))[0]
+        second, best = np.sort(rewards, axis=1)[:, -2:].T
+        scale = (weights @ (best - second) or weights @ np.ptp(rewards, axis=1)) / weights.sum()
+        losses = ((best[:, None] - rewards) + (second[:, None] - rewards)) / scale
+        problem = cls(space, space.mix(features), losses, weights, rows, Penalty.on_slopes(space))
+        # In this order the user's has no effect on a sample, and the worst case sorts quickly.
+        return problem.take(np.argsort(best - second, kind="stable"))
 
     @property
     def alpha(self) -> float:
         return float(self.penalty.ridge[-1])
 
     @cached_property
-    def effect(self) -> Array:
-        return self.stakes * self.signed[:, 0]
-
-    @cached_property
-    def atoms(self) -> Array:
-        """Every loss that a row can bring, in rising order: all rows right, then all wrong."""
-        return np.concatenate([-self.stakes[::-1], self.stakes])
+    def pairs(self) -> "Pairs":
+        return Pairs.of(self)
 
     def tuned(self, *, c: float | None = None, alpha: float | None = None) -> "RobustProblem":
         """The same rows with another radius or penalty."""
-        penalty = self.penalty if alpha is None else Penalty.on_slopes(self.space.size, alpha)
-        return replace(self, c=self.c if c is None else c, penalty=penalty)
+        tuned = replace(
+            self,
+            ambiguity=self.ambiguity if c is None else replace(self.ambiguity, c=c),
+            penalty=self.penalty if alpha is None else Penalty.on_slopes(self.space, alpha),
+        )
+        vars(tuned)["pairs"] = self.pairs  # they depend on neither, and are costly
+        return tuned
 
     def take(self, index: Index) -> "RobustProblem":
-        """The problem on the rows `index`, given in rising order."""
         return replace(
             self,
-            signed=Design.dense(self.signed).rows(index),
-            stakes=self.stakes[index],
+            features=Design.dense(self.features).rows(index),
+            losses=self.losses[index],
             weights=self.weights[index] / self.weights[index].sum(),
             rows=self.rows[index],
-            order=self.order[index],
         )
 
+    def decide(self, theta: Array) -> Index:
+        return self.space.decide(self.features, theta)
 
-def conjugate(k: float) -> float:
-    """k*, with ``1 / k + 1 / k* = 1``."""
-    return 1.0 if math.isinf(k) else k / (k - 1.0)
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """The comparisons of a `RobustProblem`: all patients' first pair, then all their second."""
+
+    ranking: Index
+    """The arms from best to worst: a row for each rank, and a column for each patient."""
+    losses: Array
+    """The losses of `ranking`."""
+    transfers: Array
+    """A column for each pair: -1 at the rank of its better arm, and 1 at that of its worse."""
+    signed: Design
+    """``signed.times(theta)`` is the margins."""
+    order: Index
+    atoms: Array
+    """Every loss in rising order, which is ``losses.ravel()[order]``."""
+
+    @classmethod
+    def of(cls, problem: RobustProblem) -> "Pairs":
+        ranking = np.argsort(problem.losses, axis=1, kind="stable").T
+        losses, count = np.take_along_axis(problem.losses.T, ranking, axis=0), len(ranking)
+        ranks = list(combinations(range(count), 2))
+        better, worse = np.array(ranks if problem.all_pairs else ranks[: count - 1]).T
+        contrasts, features = problem.space.contrasts, problem.features
+        factors = contrasts[ranking[better].ravel()] - contrasts[ranking[worse].ravel()]
+        repeated = features if len(better) == 1 else np.tile(features.T, len(better)).T
+        signed = Design.of(*((repeated, factor) for factor in np.ascontiguousarray(factors.T)))
+        transfers = np.eye(count)[:, worse] - np.eye(count)[:, better]
+        order = np.argsort(losses, axis=None, kind="stable")
+        return cls(ranking, losses, transfers, signed, order, losses.ravel()[order])
+
+    @cached_property
+    def stakes(self) -> Array:
+        """Half of what each pair's worse arm adds to the loss."""
+        return (self.transfers.T @ self.losses).ravel() / 2
+
+    @cached_property
+    def arms(self) -> Index | None:
+        """The better and the worse arm of each pair; None if each patient has only one."""
+        if self.transfers.shape[1] == 1:
+            return None
+        ends = self.transfers.argmin(axis=0), self.transfers.argmax(axis=0)
+        return np.column_stack([self.ranking[end].ravel() for end in ends])
+
+    def for_each(self, by_patient: NDArray[Any]) -> NDArray[Any]:
+        """A patient's value for each of their pairs."""
+        count = self.transfers.shape[1]
+        return by_patient if count == 1 else np.tile(by_patient, count)

@@ -6,16 +6,17 @@ has a `*_radius` function, which is infinite where no c will do, and a `*_range`
 
 import math
 from collections.abc import Callable
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
+from dritr_models.core.ambiguity import Ambiguity
 from dritr_models.core.arrays import Array
 from dritr_models.core.checks import check_count, check_number
 from dritr_models.core.errors import InputError
-from dritr_models.core.worst_case import check_radius
 
 _FARTHEST = 1e12
 
@@ -41,7 +42,7 @@ def normal_mean_radius(distance: float, k: float = 2.0) -> float:
 
 def normal_mean_range(c: float, k: float = 2.0) -> float:
     """The largest move of a normal mean that `c` covers, in SDs. It is 0 at k = ∞."""
-    c, k = check_radius(c, k)
+    c, k = astuple(Ambiguity.checked(c, k))
     return math.sqrt(2 * math.log(c) / (k - 1))
 
 
@@ -57,7 +58,7 @@ def normal_scale_radius(sd_ratio: float, k: float = 2.0, dimension: int = 1) -> 
 
 def normal_scale_range(c: float, k: float = 2.0, dimension: int = 1) -> tuple[float, float]:
     """The smallest and largest ratio of SDs that `c` covers."""
-    c, k = check_radius(c, k)
+    c, k = astuple(Ambiguity.checked(c, k))
 
     def radius(sd_ratio: float) -> float:
         return normal_scale_radius(sd_ratio, k, dimension)
@@ -88,7 +89,7 @@ def mixture_range(
     p: float, c: float, k: float = 2.0, separation: float = math.inf
 ) -> tuple[float, float]:
     """The smallest and largest weight that `c` covers, for a component whose weight is `p`."""
-    c, k = check_radius(c, k)
+    c, k = astuple(Ambiguity.checked(c, k))
 
     def radius(q: float) -> float:
         return mixture_radius(p, q, k, separation)
@@ -123,7 +124,7 @@ def exponential_family_range(
     direction: ArrayLike = 1.0,
 ) -> tuple[float, float]:
     """The smallest and largest t for which `c` covers the parameter ``source + t * direction``."""
-    c, k = check_radius(c, k)
+    c, k = astuple(Ambiguity.checked(c, k))
 
     def radius(t: float) -> float:
         moved = np.asarray(source, dtype=float) + t * np.asarray(direction, dtype=float)
@@ -134,7 +135,7 @@ def exponential_family_range(
 
 def describe_radius(c: float, k: float = 2.0) -> str:
     """The shifts that `c` covers, in plain words."""
-    c, k = check_radius(c, k)
+    c, k = astuple(Ambiguity.checked(c, k))
     if c == 1:
         return "c = 1 covers no shift: only the trial's own population."
     largest = bernoulli_range(0.2, c, k)[1]
@@ -192,7 +193,7 @@ def _exp(log_radius: float) -> float:
 
 
 def _check_power(k: float) -> float:
-    return check_radius(1.0, k)[1]
+    return Ambiguity.checked(k=k).k
 
 
 def _check_shares(p: float, q: float) -> tuple[float, float]:

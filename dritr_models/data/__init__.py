@@ -1,1 +1,1 @@
-"""From the user's tables and files to validated arrays, and the rule that reads new tables."""
+"""From the user's tables to a `Trial`: encoding, arms, outcome and folds."""

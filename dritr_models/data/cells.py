@@ -1,12 +1,11 @@
 """What the cells of a column mean: numbers, dates, labels, or nothing."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,9 +13,11 @@ from pandas.api import types
 
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.errors import InputError
-from dritr_models.data.numerals import (
+from dritr_models.core.names import loosely
+from dritr_models.files.numerals import (
     TEXT,
     WITH_UNIT,
+    CodedLabel,
     Doubtful,
     as_float,
     cast_plain,
@@ -32,7 +33,6 @@ _SAS_ZERO = 16.0**-65
 _FEW = 10
 """More different numbers than this are measurements, not codes."""
 _GENOTYPE = re.compile(r"([a-z])/?\1")
-_INVISIBLE = re.compile("[\0\u200b\ufeff]|^'(?=[-+=@])")
 _DATE = re.compile(r"\d{1,4}[-/. ]?([a-z]{3,9}|(?<=[-/.])\d{1,2}(?=[-/.]))[-/. ,]*\d{1,4}([t ].*)?")
 
 
@@ -45,22 +45,6 @@ class Labels:
     keys: list[str]
     values: list[Any]
     """The first spelling of each value."""
-
-
-class CodedLabel(str):
-    """A Stata or SPSS value label. Where a number is needed, it stands for its code."""
-
-    code: Any
-
-    def __new__(cls, label: str, code: Any = None) -> Self:
-        self = super().__new__(cls, label)
-        self.code = code
-        return self
-
-
-def loosely(text: object) -> str:
-    """`text` without what a reader would not notice, or a spreadsheet's guarding apostrophe."""
-    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFKC", str(text))).split())
 
 
 def label_key(value: Any) -> str:
@@ -237,6 +221,17 @@ def check_finite(values: Array, column: pd.Series) -> None:
             f"Column {column.name!r} has an infinite or impossibly large value in "
             f"{row_name(column, int(huge.argmax()))}. Correct it or leave the cell empty."
         )
+
+
+def read_complete(column: pd.Series) -> Array:
+    values = read_numbers(column, "Correct it.")
+    check_finite(values, column)
+    if (missing := np.isnan(values)).any():
+        raise InputError(
+            f"{column.name!r} is missing in {row_name(column, int(missing.argmax()))}, but every "
+            "patient needs one. Fill it in or remove the row."
+        )
+    return np.array(values)
 
 
 def row_name(column: pd.Series, position: int) -> str:

@@ -13,6 +13,7 @@ from dritr_models.core.arrays import Array, Index, weighted_quantile
 from dritr_models.core.checks import listing
 from dritr_models.core.design import Design, redundant_columns
 from dritr_models.core.errors import InputError
+from dritr_models.core.names import check_unique_names, find_name
 from dritr_models.data.cells import (
     check_finite,
     infer_kind,
@@ -31,7 +32,6 @@ from dritr_models.data.features import (
 from dritr_models.data.levels import is_flag, note_levels, read_levels, settle_levels
 from dritr_models.data.missing_codes import refuse_codes
 from dritr_models.data.ranges import coarse_range
-from dritr_models.data.tables import check_unique_names, find_name
 
 MAX_FEATURES = 1_000
 MAX_LEVELS = 200
@@ -65,6 +65,11 @@ class Encoding:
         for j, column in enumerate(compute_features(self.features, self.covariates, values)):
             matrix[:, j + 1] = (column - self.center[j]) / self.spread[j]
         return matrix, notes
+
+    def columns_of(self, names: Sequence[str]) -> Index:
+        """The matrix columns, ones first, of the features with these names."""
+        places = {name: j for j, name in enumerate(self.names, start=1)}
+        return np.array([0, *map(places.__getitem__, names)])
 
     def select(self, columns: Sequence[str | int] | None, role: str, *, terms: bool) -> Index:
         """The matrix columns, ones first, for these covariates, with or without the terms."""

@@ -1,9 +1,12 @@
 """Splitting a trial into folds, whatever its row order, arm labels or coding of covariates."""
 
 import numpy as np
+import pandas as pd
 
 from dritr_models.core.arrays import Array, Index
 from dritr_models.data.trial import Trial
+
+FOLDS = 5
 
 
 def independent_units(trial: Trial) -> tuple[Index, Array]:
@@ -27,21 +30,25 @@ def independent_units(trial: Trial) -> tuple[Index, Array]:
         )
         if not are_copies:
             units = np.empty(len(trial), dtype=np.intp)
-            units[np.lexsort((np.nan_to_num(trial.treated), key.round(9)))] = np.arange(len(trial))
+            units[np.lexsort((trial.arm_ranks[trial.arm], key.round(9)))] = np.arange(len(trial))
     return units, np.bincount(units, key) / np.bincount(units)
 
 
 def assign_folds(trial: Trial, count: int, seed: int) -> Index:
     """A fold for each row, balanced by arm. Rows of one cluster, and copies, share a fold."""
     units, key = independent_units(trial)
-    share = np.bincount(units, np.nan_to_num(trial.treated)) / np.bincount(units)
     order = np.argsort(key, kind="stable")
     order = order[np.random.default_rng(seed).permutation(len(order))]
-    # The arm of the first unit is dealt first, whichever label it has.
-    stratum = np.sign(share[order] - 0.5) != np.sign(share[order[0]] - 0.5)
+    stratum = pd.factorize(main_arms(trial, units)[order])[0]  # by first appearance, not by label
     fold_of_unit = np.empty(len(order), dtype=np.intp)
     fold_of_unit[order[np.argsort(stratum, kind="stable")]] = np.arange(len(order)) % count
     return fold_of_unit[units]
+
+
+def main_arms(trial: Trial, units: Index) -> Index:
+    """The commonest arm of each unit, by its place in an order that ignores the labels."""
+    ranks = trial.arm_ranks[trial.arm]
+    return np.argmax([np.bincount(units, ranks == rank) for rank in range(len(trial.arms))], axis=0)
 
 
 def _ranks(key: Array) -> Index:

@@ -12,9 +12,9 @@ from pandas.api import types
 
 from dritr_models.core.arrays import Array, Mask
 from dritr_models.core.errors import InputError
+from dritr_models.core.names import find_name
 from dritr_models.data.cells import label_key, read_labels, read_numbers, row_name, value_labels
-from dritr_models.data.numerals import as_float
-from dritr_models.data.tables import find_name
+from dritr_models.files.numerals import as_float
 
 Codes = tuple[float | str, ...]
 MissingCodes = dict[str, Codes]

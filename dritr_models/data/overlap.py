@@ -1,86 +1,85 @@
-"""Checks that every kind of patient could have had either arm."""
+"""Checks that every kind of patient could have had every arm."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dritr_models.core.arrays import Array, sample_rows
 from dritr_models.core.errors import InputError, OverlapError
-
-if TYPE_CHECKING:
-    from dritr_models.data.trial import Trial
-    from dritr_models.data.whole_table import WholeTable
+from dritr_models.data.trial import Trial
+from dritr_models.data.whole_table import WholeTable
 
 _ROWS_CHECKED = 10_000
 _GROSS_GAP, _GROSS_Z = 0.1, 5.0
 
 
-def check_given_propensity(trial: "Trial", propensity: Array) -> None:
+def check_given_propensity(trial: Trial, propensity: Array) -> None:
     """Refuse a propensity of 0 or 1, or one that the arms grossly contradict."""
-    low, high = propensity.min(), propensity.max()
-    if low < 0 or high > 1:
-        raise InputError(
-            f"A propensity is a chance between 0 and 1; got {low if low < 0 else high:g}."
-        )
-    if low == 0 or high == 1:
+    low, high = propensity[:, 1:].min(), propensity[:, 1:].max()
+    if low < 0 or high > 1 or propensity[:, 0].min() < 0:
+        wrong = low if low < 0 else high if high > 1 else propensity.min()
+        raise InputError(f"A propensity is a chance between 0 and 1; got {wrong:g}.")
+    if propensity.min() == 0:
         raise OverlapError(
-            f"No overlap: {np.sum(propensity % 1 == 0):,} rows have a propensity of 0 or 1, so "
-            "they could only get one arm. Leave them out."
+            f"No overlap: {np.sum(propensity.min(axis=1) == 0):,} rows have a propensity of 0 or "
+            "1, so some arm was closed to them. Leave them out."
         )
+    for arm in reversed(range(len(trial.arms))):
+        _check_share(trial, arm, propensity[:, arm])
+    check_arms_mix(trial)
+
+
+def _check_share(trial: Trial, arm: int, propensity: Array) -> None:
     rows = sample_rows(len(trial), _ROWS_CHECKED)
-    chance, treated, weights = propensity[rows], trial.treated[rows], trial.weights[rows]
+    chance, weights = propensity[rows], trial.weights[rows]
     if trial.table is not None:
-        weights = weights * _undoing_dropout(trial.table)[treated.astype(np.intp)]
+        weights = weights * _undoing_dropout(trial.table, len(trial.arms))[trial.arm[rows]]
     clusters = None if trial.clusters is None else trial.clusters[rows]
     groups = {"of patients": np.ones(len(rows), dtype=bool)}
-    if low < high:
+    if np.ptp(chance):
         groups["of those with a low propensity"] = chance < chance.mean()
         groups["of those with a high propensity"] = chance >= chance.mean()
     for description, group in groups.items():
         share = weights * group / (weights @ group or 1.0)
         parts = share if clusters is None else np.bincount(clusters, share)
-        seen, expected = share @ treated, share @ chance
+        seen, expected = share @ (trial.arm[rows] == arm), share @ chance
         noise = math.sqrt(expected * (1 - expected) * (parts @ parts))
         if abs(seen - expected) > max(_GROSS_GAP, _GROSS_Z * noise):
+            meaning = "It is the chance of the second arm, among the two: correct it or the order"
             raise InputError(
                 f"The given propensity says that {expected:.0%} {description} get arm "
-                f"{trial.arms[1]!r}, but {seen:.0%} did. It is the chance of the second arm, among "
-                "the two: correct it or the order of the arms, or omit it to have it estimated."
+                f"{trial.arms[arm]!r}, but {seen:.0%} did. "
+                f"{meaning if len(trial.arms) == 2 else 'Correct it or the labels'} of the arms, "
+                "or omit it to have it estimated."
             )
-    check_arms_mix(trial)
 
 
-def _undoing_dropout(table: "WholeTable") -> Array:
+def _undoing_dropout(table: WholeTable, arm_count: int) -> Array:
     """A factor for each arm: one that lost more outcomes does not contradict its propensity."""
-    arms = [table.weights * (table.treated == arm) for arm in (0, 1)]
+    arms = [table.weights * (table.arm == arm) for arm in range(arm_count)]
     return np.array([weights.sum() / (weights @ ~table.lost) for weights in arms])
 
 
-def check_arms_mix(trial: "Trial") -> None:
-    """Refuse a trial in which one covariate fixes the arm, for everyone or for a large group."""
+def check_arms_mix(trial: Trial) -> None:
+    """Refuse a trial in which one covariate rules an arm out, for everyone or for a large group."""
     rows = sample_rows(len(trial), 2000)
-    treated = trial.treated[rows] == 1
-    rarer_arm = min(treated.mean(), 1 - treated.mean())
-    if rarer_arm == 0:
-        return
-    features = trial.plain_features[rows]
+    features, arms = trial.plain_features[rows], trial.arm[rows]
     units = np.arange(len(rows)) if trial.clusters is None else trial.clusters[rows]
-    for arm, inside in enumerate((~treated, treated)):
-        others = features[~inside]
-        for beyond in (features > others.max(axis=0), features < others.min(axis=0)):
+    for arm in np.unique(arms)[::-1]:
+        own = features[arms == arm]
+        for beyond in (features > own.max(axis=0), features < own.min(axis=0)):
             for j in np.flatnonzero(beyond.mean(axis=0) > 0.05):
-                # Chance alone must be unable to put all of these patients in one arm.
-                if inside.mean() ** len(np.unique(units[beyond[:, j]])) < 1e-9 and _is_fixed(
-                    trial, int(j), beyond[:, j].mean()
-                ):
+                # Chance alone must be unable to keep all of these patients out of the arm.
+                by_chance = np.mean(arms != arm) ** len(np.unique(units[beyond[:, j]]))
+                if by_chance < 1e-9 and _is_fixed(trial, int(j), beyond[:, j].mean()):
                     raise OverlapError(
                         f"No overlap: {trial.encoding.names[j]!r} fixes the arm for "
-                        f"{beyond[:, j].mean():.0%} of patients, who all got {trial.arms[arm]!r}. "
-                        "The arms cannot be compared for them: leave those patients out."
+                        f"{beyond[:, j].mean():.0%} of patients, of whom none got "
+                        f"{trial.arms[arm]!r}. The arms cannot be compared for them: leave those "
+                        "patients out."
                     )
 
 
-def _is_fixed(trial: "Trial", column: int, share: float) -> bool:
+def _is_fixed(trial: Trial, column: int, share: float) -> bool:
     """The far tail of a confounder may be in one arm by chance; a category or a quarter is not."""
     return share > 0.25 or len(np.unique(trial.plain_features[:2000, column])) <= 2

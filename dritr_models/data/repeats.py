@@ -46,7 +46,7 @@ class _Match:
 
 
 def refuse_repeated_patients(
-    features: Array, names: Sequence[str], treated: Array, outcome: Array
+    features: Array, names: Sequence[str], arm: Index, outcome: Array
 ) -> None:
     count = len(features)
     size = min(count, round(_ROWS_PER_ROOT * math.sqrt(count)))
@@ -56,9 +56,9 @@ def refuse_repeated_patients(
     if len(measured) < 2:
         return
     # Exact copies of a row are no visits, and folds already keep them together.
-    table = pd.DataFrame(dict(enumerate([*columns, treated[rows], outcome[rows]])))
+    table = pd.DataFrame(dict(enumerate([*columns, arm[rows], outcome[rows]])))
     kept = ~pd.util.hash_pandas_object(table, index=False).duplicated().to_numpy()
-    codes, arms = [pd.factorize(x[kept], sort=True)[0] for x in columns], treated[rows][kept]
+    codes, arms = [pd.factorize(x[kept], sort=True)[0] for x in columns], arm[rows][kept]
     best = _best_match(codes, measured, arms)
     if (
         best is not None
@@ -86,12 +86,12 @@ def _ties_exceed_luck(best: _Match, codes: list[Index], shuffled: int) -> bool:
     return bool(found @ (found - 1) > _MORE_THAN_LUCK * by_luck @ (by_luck - 1))
 
 
-def _is_confounding(best: _Match, codes: list[Index], treated: Array) -> bool:
+def _is_confounding(best: _Match, codes: list[Index], arm: Index) -> bool:
     """Whether merely similar rows share their arm too, as when a covariate decides the arm."""
     _, firsts, sizes = np.unique(best.groups, return_index=True, return_counts=True)
-    rows, by_chance = firsts[sizes > 1], 2 * treated.mean() * (1 - treated.mean())
+    rows, by_chance = firsts[sizes > 1], 1 - _agreement_by_chance(arm)
     keys = [codes[j][rows] for j in best.columns]
-    switches = (np.diff(treated[rows][np.lexsort([*keys, key])]) != 0 for key in keys)
+    switches = (np.diff(arm[rows][np.lexsort([*keys, key])]) != 0 for key in keys)
     return any(1 - switched.mean() / by_chance > _PREDICTABLE for switched in switches)
 
 
@@ -103,24 +103,29 @@ def _are_one_measurement(first: Index, second: Index) -> bool:
     return bool((steps >= 0).all() or (steps <= 0).all())
 
 
-def _best_match(codes: list[Index], measured: list[int], treated: Array) -> _Match | None:
+def _agreement_by_chance(arm: Index) -> float:
+    return float(np.sum((np.bincount(arm) / len(arm)) ** 2))
+
+
+def _best_match(codes: list[Index], measured: list[int], arm: Index) -> _Match | None:
     """Two measurements, and then any covariates, whose equal values best foretell the arm.
 
     A covariate that changes between visits breaks the groups up, so it is never chosen.
     """
-    chance = treated.mean() ** 2 + (1 - treated.mean()) ** 2
+    chance = _agreement_by_chance(arm)
 
     def match(columns: tuple[int, ...], groups: Index) -> _Match:
-        sizes, second = np.bincount(groups), np.bincount(groups, treated)
+        sizes = np.bincount(groups)
         repeats = len(groups) - len(sizes)
         expected = repeats * (1 - chance)
         if not expected:
             return _Match(columns, groups, repeats, 0.0, 0.0)
-        agreement = 1 - np.sum(2 * second * (sizes - second) / sizes) / expected
+        alike = sum(np.bincount(groups, arm == code) ** 2 for code in range(arm.max() + 1))
+        agreement = 1 - np.sum(sizes - alike / sizes) / expected
         return _Match(columns, groups, repeats, agreement, agreement * math.sqrt(expected / chance))
 
     def split(known: _Match, j: int) -> _Match:
-        return match((*known.columns, j), pd.factorize(known.groups * len(treated) + codes[j])[0])
+        return match((*known.columns, j), pd.factorize(known.groups * len(arm) + codes[j])[0])
 
     singles = sorted((match((j,), codes[j]) for j in measured), key=lambda m: -m.z)
     pairs = (

@@ -1,8 +1,6 @@
 """Finding columns by name, and pairing per-row inputs with the rows of a table."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,7 @@ import pandas as pd
 
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import InputError
-from dritr_models.data.cells import loosely
+from dritr_models.core.names import find_name
 
 
 def as_frame(table: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
@@ -41,19 +39,6 @@ def as_frame(table: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
     return pd.DataFrame(array, columns=list(columns), copy=False)
 
 
-def find_name(name: str, names: Sequence[str], role: str = "Column") -> str:
-    """The one of `names` that is `name`, ignoring letter case and stray spaces if need be."""
-    matches = [other for other in names if other == name]
-    matches = matches or [other for other in names if _loosely(other) == _loosely(name)]
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
-        raise InputError(f"{role} {name!r} appears {len(matches)} times. Rename or remove one.")
-    close = get_close_matches(str(name), names, n=1)
-    hint = f"Did you mean {close[0]!r}? " if close else ""
-    raise InputError(f"{role} {name!r} was not found. {hint}The columns are {listing(names, 40)}.")
-
-
 def get_column(frame: pd.DataFrame, name: str, role: str = "Column") -> pd.Series:
     return frame[find_name(name, frame.columns.tolist(), role)]
 
@@ -63,11 +48,6 @@ def has_column(frame: pd.DataFrame, name: object) -> bool:
         return isinstance(name, str) and get_column(frame, name) is not None
     except InputError:
         return False
-
-
-def check_unique_names(names: Sequence[str]) -> None:
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{listing(repeated)} appears more than once. Rename or remove one.")
 
 
 def pairing_index(X: Any, index: pd.Index, given: Mapping[str, Any]) -> tuple[pd.Index, list[str]]:
@@ -136,10 +116,6 @@ def align(values: Any, index: pd.Index, role: str) -> pd.Series:
             "pair them by position."
         )
     return values.reindex(index)
-
-
-def _loosely(name: str) -> str:
-    return loosely(name).casefold()
 
 
 def _is_one_patient(table: Any) -> bool:

@@ -16,8 +16,8 @@ class WholeTable:
     """A budget must hold on these rows too, and dropout is modelled on them."""
 
     covariates: pd.DataFrame
-    treated: Array
-    """NaN for a patient in neither arm."""
+    arm: Index
+    """-1 for a patient in none of the arms."""
     lost: Mask
     """Whether the patient is in one of the arms, but has no outcome."""
     weights: Array

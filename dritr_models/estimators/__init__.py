@@ -1,1 +1,1 @@
-"""Thin scikit-learn classes over the formulations."""
+"""scikit-learn classes: parameters and docstrings, and no numerics."""

@@ -3,24 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any, Self
-
-import numpy as np
+from typing import Any
 
 from dritr_models.core.checks import check_choice, check_count, check_number
 from dritr_models.core.solution import Status
-from dritr_models.data.rules import Rule
 from dritr_models.data.trial import Trial
-from dritr_models.estimators.a_learning_task import ALearningTask, Optimum, Options
 from dritr_models.estimators.base import RuleEstimator
-from dritr_models.inference.coefficients import (
+from dritr_models.evaluation.coefficients import (
     CoefficientSummary,
     bootstrap_summary,
-    coefficients_of,
     estimates_only,
+    free_optimum,
     sandwich_summary,
 )
-from dritr_models.solving.engine import Engine
+from dritr_models.methods.a_learning.task import ALearningResult, ALearningTask, Options
+from dritr_models.rules.rule import Rule
 
 LOSSES = ("auto", "huber", "pinball", "epsilon", "squared")
 BASELINES = ("linear", "flexible")
@@ -53,11 +50,6 @@ class RobustALearner(RuleEstimator):
     _: KW_ONLY
     baseline_columns: Sequence[str | int] | None = None
 
-    def fit_trial(self, trial: Trial, engine: Engine | None = None) -> Self:
-        super().fit_trial(trial, engine)
-        self._parameters_ = self.get_params(deep=False)  # `set_params` must not change a summary
-        return self
-
     def summary(
         self,
         method: str = "sandwich",
@@ -75,41 +67,37 @@ class RobustALearner(RuleEstimator):
         check_choice("method", method, ("sandwich", "bootstrap"))
         level = check_number("level", level, above=0, below=1)
         resamples = check_count("resamples", resamples, at_least=20)
-        optimum: Optimum = vars(self)["_optimum_"]
-        unlimited = self._unlimited(optimum)
+        result = self._result_
+        is_limited = bool(rule.edits) or "budget" in rule.settings
+        free = free_optimum(rule, self.trial_, result) if is_limited else result.optimum
         if method == "bootstrap":
             return bootstrap_summary(
                 rule,
                 self.trial_,
-                partial(_refit, self._parameters_ | {"loss": rule.settings["loss"]}),
+                partial(_refit, self._parameters_ | {"loss": result.loss}),
                 level=level,
                 resamples=resamples,
-                seed=optimum.options.seed,
+                seed=result.options.seed,
                 n_jobs=n_jobs,
-                constrained=unlimited is None,
+                constrained=free is None,
             )
         if self.solution_.status is Status.TIME_LIMIT:
             return estimates_only(rule, level, "time ran out before the optimum was proven")
-        if unlimited is None:
+        if free is None:
             return estimates_only(rule, level, "edits or a budget moved the rule off the contrast")
-        regression = ALearningTask.prepare(self.trial_, optimum.options).regression
-        summary = sandwich_summary(rule, regression, unlimited.loss, unlimited.theta, level)
-        if unlimited is optimum:
-            return summary
+        regression = ALearningTask.prepare(self.trial_, result.options).regression
+        summary = sandwich_summary(rule, regression, *free, level)
         note = (
             "The edits or budget did not change this rule. The intervals take no account of them."
         )
-        return replace(summary, notes=(*summary.notes, note))
+        return replace(summary, notes=(*summary.notes, note)) if is_limited else summary
 
-    def _unlimited(self, optimum: Optimum) -> Optimum | None:
-        """The optimum with no edits and no budget, or None if they changed the rule."""
-        if not self.rule_.edits and self._parameters_["budget"] is None:
-            return optimum
-        task = ALearningTask.prepare(self.trial_, optimum.options)
-        learned, space = task.solve(Engine()), task.space
-        fitted = coefficients_of(self.rule_)
-        moved = space.to_scaled(fitted[0], fitted[1:]) - learned.point.theta[: space.size]
-        return learned.attributes["_optimum_"] if np.abs(moved).max() < 1e-4 else None
+    def _keep(self, result: ALearningResult) -> None:
+        self._result_ = result
+        self._parameters_ = self.get_params(deep=False)  # `set_params` must not change a summary
+        self.loss_, self.loss_reason_ = result.loss, result.loss_reason
+        self.tau_, self.delta_, self.epsilon_ = result.tau, result.delta, result.epsilon
+        self.curved_baseline_, self.scaled_rows_ = result.curved_baseline, result.scaled_rows
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -130,7 +118,6 @@ class RobustALearner(RuleEstimator):
             contrast=self.contrast,
             baseline=self.baseline,
             baseline_columns=self.baseline_columns,
-            cost=float(self.cost),
             seed=seed,
         )
         return ALearningTask.prepare(trial, options)

@@ -3,70 +3,39 @@
 import inspect
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, ClassVar, Protocol, Self
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from sklearn.exceptions import NotFittedError
 
-from dritr_models.core.arrays import Array, Index
-from dritr_models.core.checks import check_choice, check_number, listing, seed_from
+from dritr_models.algorithms.engine import Engine
+from dritr_models.core.arrays import Array
+from dritr_models.core.checks import check_choice, listing, seed_from
 from dritr_models.core.errors import DritrError, InputError
-from dritr_models.core.problems import RuleSpace
 from dritr_models.core.quiet import warn
 from dritr_models.core.solution import Solution
-from dritr_models.data.rules import Rule, Setting
-from dritr_models.data.trial import Trial, read_trial
+from dritr_models.core.space import RuleSpace
+from dritr_models.data.by_arm import as_setting, read_caps
+from dritr_models.data.reading import read_trial
+from dritr_models.data.trial import Trial
 from dritr_models.estimators.in_search import FoldAware
+from dritr_models.evaluation.reuse import sample_digests
 from dritr_models.formulations.capacity import RateGap
 from dritr_models.formulations.editing import Edit, as_edits, edit_name
-from dritr_models.inference.reuse import sample_digests
+from dritr_models.methods.limits.limited import Limited
+from dritr_models.methods.task import Result, Task
 from dritr_models.nuisance.dropout import weight_for_dropout
-from dritr_models.solving.engine import Engine, Point
+from dritr_models.rules.linear import Linear
+from dritr_models.rules.policy import Policy
+from dritr_models.rules.rule import Rule
 
 _ROUTED = {"treatment": True, "propensity": True, "sample_weight": True, "clusters": True}
 
 
 class UnfittedError(DritrError, NotFittedError):
     """An estimator was used before `fit`."""
-
-
-@dataclass(frozen=True, eq=False)
-class Learned:
-    """A solved task."""
-
-    point: Point
-    solution: Solution
-    aim: str
-    """What the rule improves, in words that follow "Aims for"."""
-    settings: dict[str, Setting]
-    """The parameters as used. They are saved with the rule, and become attributes such as `c_`."""
-    notes: tuple[str, ...] = ()
-    attributes: dict[str, Any] = field(default_factory=dict)
-    """Further fitted attributes, by name. They must pickle."""
-
-
-class Task(Protocol):
-    """One method's problem on one trial, with its nuisance models already fitted."""
-
-    @property
-    def columns(self) -> Index:
-        """The columns of the trial's features that the rule uses, ones first."""
-
-    @property
-    def space(self) -> RuleSpace: ...
-
-    @property
-    def extra_names(self) -> tuple[str, ...]:
-        """The coefficients of the model that are not part of the rule."""
-
-    def solve(self, engine: Engine) -> Learned:
-        """Fit the rule under the engine's edits."""
-
-    def write(self, engine: Engine, **options: Any) -> tuple[Any, str, dict[str, Setting]]:
-        """The full edited model, with the aim and settings of its rule."""
 
 
 @dataclass(repr=False, eq=False)
@@ -76,8 +45,8 @@ class RuleEstimator(FoldAware):
     _: KW_ONLY
     arms: Sequence[Any] | None = None
     higher_is_better: bool = True
-    cost: float = 0.0
-    budget: float | None = None
+    cost: float | str | Mapping[Any, float | str] = 0.0
+    budget: float | Mapping[Any, float] | None = None
     missing_outcome: str = "drop"
     missing_codes: Mapping[str, Sequence[Any]] | Sequence[Any] | None = None
     terms: Sequence[str] = ()
@@ -117,7 +86,8 @@ class RuleEstimator(FoldAware):
                 f"{type(self).__name__} takes no {listing(unknown)}. Its row inputs are "
                 f"{listing(known)}."
             )
-        priced = "the cost" if self.cost else None
+        # A plain cost or budget is for every arm but the first.
+        plain = [x for x in ("budget", "cost") if _is_for_all_but_first(getattr(self, x), x)]
         trial = read_trial(
             X,
             y,
@@ -125,8 +95,9 @@ class RuleEstimator(FoldAware):
             arms=self.arms,
             higher_is_better=self.higher_is_better,
             terms=self.terms or (),
-            order_matters_for=priced if self.budget is None else "the budget",
-            groups={gap.column: not gap.blind for gap in self._rate_gaps},
+            cost=self.cost,
+            order_matters_for=f"the {plain[0]}" if plain else None,
+            groups=self._group_columns,
             missing_codes=self.missing_codes,
             **rows,
         )
@@ -135,41 +106,45 @@ class RuleEstimator(FoldAware):
     def fit_trial(self, trial: Trial, engine: Engine | None = None) -> Self:
         """Fit to a trial from `read`, or to some of its rows. Notes go to `notes_` alone."""
         self._forget()
-        task, engine = self._start(trial, engine)
-        learned = task.solve(engine)
-        assert learned.point.original is not None
-        solution = replace(learned.solution, seconds=engine.clock.elapsed)
-        blank = self._blank_rule(trial, task, learned.aim, learned.settings)
-        self.rule_ = blank.with_coefficients(learned.point.original, solution)
-        self.solution_, self.notes_, self.trial_ = solution, (*trial.notes, *learned.notes), trial
+        engine = engine or self._engine()
+        policy, solution, result, notes = self._solve(trial, engine)
+        self.solution_ = replace(solution, seconds=engine.clock.elapsed)
+        self.rule_ = replace(self._rule(trial, policy, result), solution=self.solution_)
+        self.notes_, self.trial_ = (*trial.notes, *notes), trial
         self.feature_names_in_ = np.array(trial.encoding.columns, dtype=object)
         self.n_features_in_ = len(trial.encoding.columns)
-        fitted = {f"{name}_": value for name, value in learned.settings.items()}
-        for name, value in (fitted | learned.attributes).items():
-            setattr(self, name, value)
+        self._keep(result)
         return self
 
-    def build_model(self, X: Any, y: Any = None, **arguments: Any) -> Any:
+    def build_model(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        form: str | None = None,
+        iteration: int | None = None,
+        **arguments: Any,
+    ) -> Any:
         """The full Pyomo model for the arguments of `fit`, with the edits applied."""
-        options = {name: arguments.pop(name) for name in ("form", "iteration") if name in arguments}
         trial = self.read(X, y, **arguments)
-        task, engine = self._start(trial, None)
-        model, aim, settings = task.write(engine, **options)
-        model.origin.rule = self._blank_rule(trial, task, aim, settings)
+        task, engine = self._start(trial, self._engine())
+        model, result = task.write(engine, form, iteration)
+        blank = np.zeros((len(trial.arms), task.space.size))
+        model.origin.rule = self._rule(trial, _linear(trial, task.space, blank), result)
         warn_of(trial.notes)
         return model
 
     @property
-    def coef_(self) -> pd.Series:
+    def coef_(self) -> Any:
         """The decision function's coefficients, in original units, by name."""
         return self._fitted_rule().coef
 
     @property
-    def intercept_(self) -> float:
+    def intercept_(self) -> Any:
         return self._fitted_rule().intercept
 
-    def decision_function(self, X: Any) -> Array:
-        """Each patient's score: positive where the second of `arms` is recommended."""
+    def decision_function(self, X: Any) -> Any:
+        """The second arm's score, which wins if positive; from three arms, a column for each."""
         return self._fitted_rule().decision_function(X)
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -187,7 +162,7 @@ class RuleEstimator(FoldAware):
         clusters: Any = None,
     ) -> float:
         """The rule's value on held-out rows, net of its cost. Larger is better for any outcome."""
-        from dritr_models.inference.scoring import score_rule
+        from dritr_models.evaluation.scoring import score_rule
 
         rows = {"propensity": propensity, "sample_weight": sample_weight, "clusters": clusters}
         try:
@@ -199,15 +174,27 @@ class RuleEstimator(FoldAware):
             # A score that is no number is the one failure that stops it, and it prints the reason.
             return error  # type: ignore[return-value]
 
-    def _prepare(self, trial: Trial, seed: int) -> Task:
+    def _prepare(self, trial: Trial, seed: int) -> Task[Any]:
+        """The method's task."""
         raise NotImplementedError
 
+    def _keep(self, result: Any) -> None:
+        """Set the method's own fitted attributes."""
+        raise NotImplementedError
+
+    def _solve(
+        self, trial: Trial, engine: Engine
+    ) -> tuple[Policy, Solution, Result, Sequence[str]]:
+        task, engine = self._start(trial, engine)
+        fit = task.solve(engine)
+        return _linear(trial, task.space, fit.rule), fit.solution, fit.result, fit.notes
+
     def _check_parameters(self) -> None:
-        check_number("cost", self.cost)
-        if self.budget is not None:
-            check_number("budget, the largest share treated,", self.budget, at_least=0, at_most=1)
         check_choice("missing_outcome", self.missing_outcome, ("drop", "weight"))
         as_edits(self.edits)
+
+    def _engine(self) -> Engine:
+        return Engine.configure(self.solver, self.time_limit, self.condense)
 
     def _forget(self) -> None:
         """Drop the last fit, so that a refit that fails leaves no stale rule in use."""
@@ -216,47 +203,49 @@ class RuleEstimator(FoldAware):
 
     def _fit_and_warn(self, X: Any, y: Any, **arguments: Any) -> Self:
         self._forget()
-        engine = Engine.configure(self.solver, self.time_limit, self.condense)
+        engine = self._engine()
         self.fit_trial(self.read(X, y, **arguments), engine)
         warn_of(self.notes_)
         return self
 
-    def _start(self, trial: Trial, engine: Engine | None) -> tuple[Task, Engine]:
-        engine = engine or Engine.configure(self.solver, self.time_limit, self.condense)
+    def _start(self, trial: Trial, engine: Engine) -> tuple[Task[Any], Engine]:
+        caps = read_caps(self.budget, trial.arms)
         task = self._prepare(trial, seed_from(self.random_state))
-        if self.budget is not None or self._rate_gaps:
-            from dritr_models.estimators.capacity import Limited
+        if caps or self._rate_gaps:
+            task = Limited(task, trial, caps, self._rate_gaps)
+        return task, engine.with_edits(self._model_edits, task.space)
 
-            task = Limited(task, trial, self.budget, self._rate_gaps)
-        edits = [edit for edit in as_edits(self.edits) if not isinstance(edit, RateGap)]
-        return task, engine.with_edits(edits, task.space, task.extra_names)
+    @property
+    def _model_edits(self) -> list[Edit]:
+        return [edit for edit in as_edits(self.edits) if not isinstance(edit, RateGap)]
+
+    @property
+    def _group_columns(self) -> dict[str, bool]:
+        """The columns that name groups of patients, and whether the rule may use each."""
+        return {gap.column: not gap.blind for gap in self._rate_gaps}
 
     @property
     def _rate_gaps(self) -> tuple[RateGap, ...]:
         return tuple(edit for edit in as_edits(self.edits) if isinstance(edit, RateGap))
 
-    def _blank_rule(self, trial: Trial, task: Task, aim: str, settings: dict[str, Setting]) -> Rule:
-        features = tuple(trial.encoding.features[j - 1] for j in task.columns[1:])
-        used = {name for feature in features for name in feature.covariates}
-        shared: dict[str, Setting] = {"cost": float(self.cost)}
+    def _rule(self, trial: Trial, policy: Policy, result: Result) -> Rule:
+        settings = result.settings | {"cost": as_setting(self.cost, trial.arms)}
         if self.budget is not None:
-            shared["budget"] = float(self.budget)
+            settings["budget"] = as_setting(self.budget, trial.arms)
         if self.missing_outcome != "drop":
-            shared["missing_outcome"] = self.missing_outcome
+            settings["missing_outcome"] = self.missing_outcome
         return Rule(
             method=type(self).__name__,
-            aim=aim,
+            aim=result.aim,
             arms=trial.arms,
             higher_is_better=trial.higher_is_better,
-            intercept=0.0,
-            coefficients=(0.0,) * len(features),
-            features=features,
-            covariates=tuple(c for c in trial.encoding.covariates if c.name in used),
+            policy=policy,
+            covariates=tuple(c for c in trial.encoding.covariates if c.name in policy.covariates),
             columns=trial.encoding.columns,
             sources=trial.sources | sample_digests(trial),
             settings={
                 name: "inf" if value == np.inf else value  # JSON has no infinity
-                for name, value in (settings | shared).items()
+                for name, value in settings.items()
             },
             edits=tuple(map(edit_name, as_edits(self.edits))),
             missing_codes=trial.missing_codes,
@@ -266,6 +255,15 @@ class RuleEstimator(FoldAware):
         if "rule_" not in vars(self):
             raise UnfittedError(f"This {type(self).__name__} has no rule yet. Call fit first.")
         return self.rule_
+
+
+def _is_for_all_but_first(value: object, name: str) -> bool:
+    return value is not None and not isinstance(value, Mapping) and (name == "budget" or value != 0)
+
+
+def _linear(trial: Trial, space: RuleSpace, table: Array) -> Linear:
+    features = [trial.encoding.features[j - 1] for j in trial.encoding.columns_of(space.names)[1:]]
+    return Linear.of(features, table)
 
 
 def warn_of(notes: Sequence[str]) -> None:

@@ -8,30 +8,23 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
+from dritr_models.core.ambiguity import Ambiguity
 from dritr_models.core.checks import check_choice, check_number, listing, seed_from
 from dritr_models.core.errors import InputError
-from dritr_models.core.worst_case import check_radius
 from dritr_models.data.arms import read_arms
 from dritr_models.data.tables import as_frame
 from dritr_models.data.trial import Trial
 from dritr_models.estimators.base import RuleEstimator, warn_of
-from dritr_models.estimators.calibration_task import CalibrationTask
-from dritr_models.estimators.candidates import TargetModel
-from dritr_models.estimators.rule_path import (
-    ALPHAS,
-    Grid,
-    RulePath,
-    SourceEffects,
-    default_radii,
-    trace_path,
-)
-from dritr_models.formulations.capacity import RateGap
+from dritr_models.estimators.dr_itr import keep_robust
+from dritr_models.estimators.rule_path import ALPHAS, check_path, default_radii, read_grid
 from dritr_models.formulations.editing import as_edits, edit_name
-from dritr_models.inference.shift import Comparison, read_target
+from dritr_models.methods.calibration.candidates import TargetModel
+from dritr_models.methods.calibration.path import Grid, RulePath, SourceEffects, trace_path
+from dritr_models.methods.calibration.task import CalibrationResult, CalibrationTask
 from dritr_models.nuisance.dropout import weight_for_dropout
-from dritr_models.solving.engine import Engine
+from dritr_models.nuisance.shift import Comparison, read_target
 
-_SOURCE = ("treatment", "propensity", "sample_weight", "clusters", "effect")
+_SOURCE = ("treatment", "propensity", "sample_weight", "clusters", "effect", "rewards")
 _TARGET = ("target", "target_y", "target_treatment", "target_propensity", "target_weight")
 
 
@@ -65,7 +58,9 @@ class CalibratedDRITR(RuleEstimator):
     radii: Sequence[float] | None = None
     alphas: Sequence[float] = ALPHAS
 
-    __metadata_request__fit: ClassVar[dict[str, bool]] = dict.fromkeys(("effect", *_TARGET), True)
+    __metadata_request__fit: ClassVar[dict[str, bool]] = dict.fromkeys(
+        ("effect", "rewards", *_TARGET), True
+    )
 
     def fit(
         self,
@@ -77,6 +72,7 @@ class CalibratedDRITR(RuleEstimator):
         sample_weight: Any = None,
         clusters: Any = None,
         effect: Any = None,
+        rewards: Any = None,
         target: Any = None,
         target_y: Any = None,
         target_treatment: Any = None,
@@ -95,7 +91,7 @@ class CalibratedDRITR(RuleEstimator):
         rows |= dict(zip(_TARGET, sample, strict=True))
         if self._is_on_fold:
             _check_target_is_whole(len(as_frame(X)), rows)
-        return self._fit_and_warn(X, y, treatment=treatment, effect=effect, **rows)
+        return self._fit_and_warn(X, y, treatment=treatment, effect=effect, rewards=rewards, **rows)
 
     def fit_path(self, X: Any, y: Any = None, **arguments: Any) -> RulePath:
         """Do the work that needs no target, from the arguments of `DRITR.fit`."""
@@ -104,13 +100,14 @@ class CalibratedDRITR(RuleEstimator):
                 f"fit_path takes {', '.join(_SOURCE)}; got {listing(unknown)}. A target goes to "
                 "calibrate(path, target)."
             )
-        engine = Engine.configure(self.solver, self.time_limit, self.condense)
+        engine = self._engine()
         trial = super().read(X, y, **arguments)
         seed = seed_from(self.random_state)
         effects = SourceEffects.fit(trial, seed, self.effect_model)
-        edits = [edit for edit in as_edits(self.edits) if not isinstance(edit, RateGap)]
-        warn_of((*trial.notes, *effects.notes))
-        return trace_path(effects, self._grid(), engine.with_edits(edits, effects.space))
+        warn_of((*trial.notes, *effects.rewards.notes))
+        return trace_path(
+            effects, self._grid(), engine.with_edits(self._model_edits, effects.space)
+        )
 
     def calibrate(
         self,
@@ -124,9 +121,9 @@ class CalibratedDRITR(RuleEstimator):
     ) -> Self:
         """Give the rule that `fit` would, from a path of `fit_path` or an earlier fit's `path_`."""
         self._forget()
-        engine = Engine.configure(self.solver, self.time_limit, self.condense)
+        engine = self._engine()
         self._check_parameters()
-        self._check_path(path)
+        check_path(path, self._grid())
         sample = (target, target_y, target_treatment, target_propensity, target_weight)
         trial = replace(self._aim(path.effects.trial, *sample), path=path)
         warn_of(self.fit_trial(trial, engine).notes_)
@@ -168,23 +165,14 @@ class CalibratedDRITR(RuleEstimator):
         shaping = {name: getattr(self, name) for name in ("higher_is_better", "missing_outcome")}
         shaping |= {"arms": self.arms, "terms": self.terms, "effect_model": self.effect_model}
         shaping["edits"] = list(map(edit_name, as_edits(self.edits)))
-        k = check_radius(1.0, self.k)[1]
+        k = Ambiguity.checked(k=self.k).k
         return Grid(
-            radii=default_radii(k) if self.radii is None else _read_grid("radii", self.radii, 1),
-            alphas=_read_grid("alphas", self.alphas, at_least=0),
+            radii=default_radii(k) if self.radii is None else read_grid("radii", self.radii, 1),
+            alphas=read_grid("alphas", self.alphas, at_least=0),
             k=k,
-            cost=float(self.cost),
+            cost=check_number("cost", self.cost),
             context={name: repr(value) for name, value in shaping.items()},
         )
-
-    def _check_path(self, path: RulePath) -> None:
-        if not isinstance(path, RulePath):
-            raise InputError(f"path must come from fit_path or path_; got {type(path).__name__}.")
-        if changed := self._grid().differences(path.grid):
-            raise InputError(
-                f"The path was traced with other values of {listing(changed)}. Use the same "
-                "parameters, or call fit_path again."
-            )
 
     def _prepare(self, trial: Trial, seed: int) -> CalibrationTask:
         if not isinstance(trial, TargetedTrial):
@@ -194,6 +182,14 @@ class CalibratedDRITR(RuleEstimator):
         model = TargetModel(effects, Comparison.fit(trial, effects.folds, trial.target, seed))
         paths = {path.grid.cost: path} if path else {}
         return CalibrationTask(model, self._grid(), self.candidates == "paper", seed, paths)
+
+    def _keep(self, result: CalibrationResult) -> None:
+        keep_robust(self, result)
+        self.path_, self.calibration_ = result.path, result.calibration
+        self.candidate_, self.needed_radius_ = (
+            result.calibration.winner,
+            result.calibration.shift.radius,
+        )
 
 
 def _unwrapped(values: Any) -> Any:
@@ -207,10 +203,3 @@ def _check_target_is_whole(fold_size: int, arguments: dict[str, Any]) -> None:
             f"Cross-validation cuts whatever is as long as X into folds, and may have cut "
             f"{listing(cut)}. To keep each whole, put it in a tuple of one: target=(table,)."
         )
-
-
-def _read_grid(name: str, values: Any, at_least: float) -> tuple[float, ...]:
-    listed = list(values) if np.iterable(values) and not isinstance(values, str) else [values]
-    if not listed:
-        raise InputError(f"{name} needs at least one value.")
-    return tuple(sorted({check_number(f"Each of {name}", x, at_least=at_least) for x in listed}))

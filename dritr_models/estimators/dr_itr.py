@@ -1,16 +1,16 @@
 """The distributionally robust individualized treatment rule (Mo, Qi and Liu 2021)."""
 
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import Any, ClassVar, Self
 
+import pandas as pd
+
+from dritr_models.core.ambiguity import Ambiguity
 from dritr_models.core.checks import check_choice, check_flag, check_number
-from dritr_models.core.errors import InputError
-from dritr_models.core.worst_case import check_radius
 from dritr_models.data.trial import Trial
 from dritr_models.estimators.base import RuleEstimator
-from dritr_models.estimators.robust_task import ALGORITHMS, RobustTask
-from dritr_models.nuisance.effects import fit_nuisance
+from dritr_models.methods.robust import ALGORITHMS, RobustResult, RobustTask
+from dritr_models.nuisance.rewards import rewards_to_follow
 
 
 @dataclass(repr=False, eq=False)
@@ -36,7 +36,7 @@ class DRITR(RuleEstimator):
     algorithm: str = "bsum"
     accelerate: bool = True
 
-    __metadata_request__fit: ClassVar[dict[str, bool]] = {"effect": True}
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"effect": True, "rewards": True}
 
     def fit(
         self,
@@ -48,46 +48,47 @@ class DRITR(RuleEstimator):
         sample_weight: Any = None,
         clusters: Any = None,
         effect: Any = None,
+        rewards: Any = None,
     ) -> Self:
         """Learn a rule, as every estimator does.
 
-        `effect` is a ready estimate, for each row, of the recorded outcome under the second arm
-        minus that under the first. With it, `y` and `treatment` may be left out.
+        `rewards` is a ready table of what each arm gives each row, a column for each arm, where
+        larger is better. `effect` is its short form for two arms: the recorded outcome under the
+        second, minus that under the first. With either, `y` and `treatment` may be left out.
         """
         rows = {"propensity": propensity, "sample_weight": sample_weight, "clusters": clusters}
-        return self._fit_and_warn(X, y, treatment=treatment, effect=effect, **rows)
+        return self._fit_and_warn(X, y, treatment=treatment, effect=effect, rewards=rewards, **rows)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        check_radius(self.c, self.k)
+        Ambiguity.checked(self.c, self.k)
         check_choice("algorithm", self.algorithm, ALGORITHMS)
         check_flag("accelerate", self.accelerate)
         read_alpha(self.alpha)
 
     def _prepare(self, trial: Trial, seed: int) -> RobustTask:
-        if trial.effect is not None and self.effect_model is not None:
-            raise InputError("Give effect= or effect_model, not both: one would be ignored.")
-        task = partial(
-            RobustTask,
+        return RobustTask(
             trial,
-            seed=seed,
-            c=float(self.c),
-            k=float(self.k),
-            alpha=read_alpha(self.alpha),
-            algorithm=self.algorithm,
-            accelerate=self.accelerate,
+            rewards_to_follow(trial, seed, self.effect_model),
+            seed,
+            Ambiguity.checked(self.c, self.k),
+            read_alpha(self.alpha),
+            self.algorithm,
+            self.accelerate,
         )
-        if trial.effect is not None:
-            effect = trial.direction * trial.effect
-            return task(effect - self.cost, settings={"effect_model": "given"})
-        nuisance = fit_nuisance(trial, seed, self.effect_model)
-        return task(
-            nuisance.effect_to_follow.held_out - self.cost,
-            scores=nuisance.effect_score - self.cost,
-            folds=nuisance.folds,
-            settings={"effect_model": nuisance.effect.name},
-            notes=nuisance.notes,
-        )
+
+    def _keep(self, result: RobustResult) -> None:
+        keep_robust(self, result)
+
+
+def keep_robust(estimator: Any, result: RobustResult) -> None:
+    """Set the fitted attributes of any estimator that solves a robust task."""
+    estimator.c_, estimator.k_ = result.ambiguity.c, result.ambiguity.k
+    estimator.alpha_, estimator.alpha_risks_ = result.alpha, result.alpha_risks
+    estimator.effect_model_, arms = result.effect_model, list(estimator.trial_.arms)
+    estimator.rewards_ = pd.DataFrame(result.rewards, columns=arms, copy=False)
+    leads = result.rewards - result.rewards[:, :1]
+    estimator.effect_ = leads[:, 1] if len(arms) == 2 else pd.DataFrame(leads, columns=arms)
 
 
 def read_alpha(alpha: float | str | None) -> float | None:

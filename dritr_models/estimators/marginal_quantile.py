@@ -1,42 +1,11 @@
 """The rule with the best marginal quantile (Wang, Zhou, Song and Sherwood 2018)."""
 
-import math
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass
 
-import numpy as np
-
-from dritr_models.core.arrays import Array, Index, sample_rows
 from dritr_models.core.checks import check_choice, check_number
-from dritr_models.core.errors import InputError, TimeLimitError
-from dritr_models.core.problems import RobustProblem, RuleSpace
-from dritr_models.core.risk import RampRisk
-from dritr_models.core.solution import Solution, Status
-from dritr_models.data.rules import Setting
 from dritr_models.data.trial import Trial
-from dritr_models.estimators.base import Learned, RuleEstimator
-from dritr_models.estimators.quantile_search import Criterion, climb, find_guide
-from dritr_models.formulations.convex import build_majorant
-from dritr_models.formulations.editing import Reach
-from dritr_models.formulations.exact import build_exact, check_exact
-from dritr_models.nuisance.propensity import Chance, find_propensity
-from dritr_models.solving.bsum import Effort, Run
-from dritr_models.solving.engine import Engine, Point
-from dritr_models.solving.forms import describe_run, solve_exact
-from dritr_models.solving.proof import EXACT_SECONDS
-from dritr_models.solving.robust import Search
-
-ALGORITHMS = ("bsum", "exact")
-_ALPHAS, _FINE_ALPHAS = (0.1, 0.01, 0.001), (1e-4, 1e-5)
-"""Falling penalties, which make the ramp ever more like the 0-1 loss."""
-_MOST_STEPS = 6
-_MOST_ROWS_TO_SEARCH = 25_000
-_MOST_ROWS_TO_CLIMB = 20_000
-"""Beyond this, single rows hardly move the quantile, and the fine penalties serve instead."""
-_SHARPNESS, _SHARP_ALPHA = 1000.0, 1e-4
+from dritr_models.estimators.base import RuleEstimator
+from dritr_models.methods.marginal.task import ALGORITHMS, QuantileResult, QuantileTask
 
 
 @dataclass(repr=False, eq=False)
@@ -47,237 +16,25 @@ class MarginalQuantileITR(RuleEstimator):
     ----------
     tau : the quantile, of the outcome as recorded.
     algorithm : "bsum" to search by the ramp, or "exact" to go on with the 0-1 MILP.
+
+    After a fit, `quantile_` is the rule's quantile net of its cost: in sample, and so too hopeful.
     """
 
     tau: float = 0.5
     algorithm: str = "bsum"
-
-    @property
-    def quantile_(self) -> float:
-        """The rule's estimated quantile, net of its cost. It is in sample, and so too hopeful."""
-        rule, features = self._fitted_rule(), self.trial_.features
-        space = self.trial_.rule_space(np.arange(features.shape[1]))
-        theta = space.to_scaled(rule.intercept, np.array(rule.coefficients))
-        criterion: Criterion = vars(self)["_criterion_"]
-        return self.trial_.direction * criterion.quantile(features @ theta > 0)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_number("tau", self.tau, above=0, below=1)
         check_choice("algorithm", self.algorithm, ALGORITHMS)
 
-    def _prepare(self, trial: Trial, seed: int) -> "_QuantileTask":
-        chance, tau = find_propensity(trial), float(self.tau)
-        criterion = Criterion.of(trial, chance.values, tau, self.cost)
-        return _QuantileTask(trial, chance, criterion, tau, self.algorithm, seed)
+    def _prepare(self, trial: Trial, seed: int) -> QuantileTask:
+        return QuantileTask.prepare(trial, float(self.tau), self.algorithm, seed)
 
-
-@dataclass(frozen=True, eq=False)
-class _Step:
-    """The standard ITR for one threshold, and the quantile that its rule reaches."""
-
-    problem: RobustProblem
-    point: Point
-    solution: Solution
-    quantile: float
-
-
-@dataclass(frozen=True, eq=False)
-class _QuantileTask:
-    trial: Trial
-    chance: Chance
-    criterion: Criterion
-    tau: float
-    algorithm: str
-    seed: int
-    price: float | None = None
-    """What a budget adds to the price of treating, in the units of `effect`."""
-    extra_names: tuple[str, ...] = ()
-
-    @property
-    def columns(self) -> Index:
-        return np.arange(self.trial.features.shape[1])
-
-    @property
-    def space(self) -> RuleSpace:
-        return self.trial.ridge_space
-
-    @cached_property
-    def _features(self) -> Array:
-        return self.space.mix(self.trial.features)
-
-    @cached_property
-    def effect(self) -> Array:
-        """What a budget puts a price on: each row's gain toward the mean of the arms' quantiles."""
-        return self.criterion.effects(sum(self.criterion.in_arms()) / 2) / self.trial.weights
-
-    def priced(self, price: float, settings: dict[str, Setting] | None) -> "_QuantileTask":
-        return replace(self, price=price, algorithm="bsum")
-
-    def risk(self, theta: Array) -> float:
-        return -self._quantile(theta)
-
-    def solve(self, engine: Engine) -> Learned:
-        step, notes = self._search(engine, self.algorithm), self.chance.notes
-        if step.solution.status is Status.TIME_LIMIT:
-            notes += ("The time limit ended the search. This is the best rule found by then.",)
-        attributes = {"_criterion_": self.criterion}
-        return Learned(step.point, step.solution, *self._describe(), notes, attributes)
-
-    def write(self, engine: Engine, **options: Any) -> tuple[Any, str, dict[str, Setting]]:
-        default = "majorant" if self.algorithm == "bsum" else "exact"
-        form = check_choice("form", options.get("form", default), ("majorant", "exact"))
-        if form == "majorant":
-            step = self._search(engine, "bsum")
-            model = build_majorant(RampRisk.at(step.problem, step.point.theta))
-        elif default == "exact":
-            step = self._search(engine, "exact")
-            model = build_exact(step.problem, step.point.theta)
-        else:
-            step = self._search(engine.up_to(Reach.ROWS), "bsum")
-            start = self._plain(step.problem, step.point)
-            model = build_exact(self._problem(_below(step.quantile)), start.theta)
-        return engine.edited(model), *self._describe()
-
-    def _describe(self) -> tuple[str, dict[str, Setting]]:
-        aim = f"the best {self.tau:g}-quantile of the outcome over all patients, not its mean"
-        return aim, {"tau": self.tau}
-
-    def _search(self, engine: Engine, algorithm: str) -> _Step:
-        if algorithm == "bsum":
-            step = self._by_ramp(engine)
-        else:
-            check_exact(len(self.trial), 1.0, 2.0)
-            step = self._by_milp(self._by_ramp(engine.up_to(Reach.ROWS)), engine)
-        if self.trial.whole is None and self.price is None:
-            self._refuse_flat(step.quantile)
-        return step
-
-    def _by_ramp(self, engine: Engine) -> _Step:
-        search = Search(engine, np.random.default_rng(self.seed))
-        run = search.finish(self._best_run(search), Effort(tolerance=1e-7))
-        solution = describe_run(run, engine)
-        if engine.clock.has_used():
-            solution = replace(solution, status=Status.TIME_LIMIT)
-        return _Step(run.risk.problem, run.point, solution, self._reached(run))
-
-    def _best_run(self, search: Search) -> Run:
-        if self.price is not None:
-            return search.standard(self._standard(self.effect - self.price, _ALPHAS[1]))
-        if len(rows := sample_rows(len(self.trial), _MOST_ROWS_TO_SEARCH)) < len(self.trial):
-            sample = replace(self, trial=self.trial.take(rows), criterion=self.criterion.take(rows))
-            run = sample._best_run(search)
-            return search.run(
-                self._problem(_below(self._reached(run)), run.risk.problem.alpha), run
-            )
-        runs = list(self._smooth_runs(search))
-        has_time = not search.engine.clock.has_used()
-        if len(self.trial) <= _MOST_ROWS_TO_CLIMB and has_time and all(map(_may_sharpen, runs)):
-            runs.append(self._sharp_run(runs, search))
-        return max(reversed(runs), key=self._reached)
-
-    def _smooth_runs(self, search: Search) -> Iterator[Run]:
-        """The best run for each penalty, as the threshold follows the quantile upward."""
-        quantile, run = max(self.criterion.in_arms()), None
-        for alpha in _ALPHAS + _FINE_ALPHAS * (len(self.trial) > _MOST_ROWS_TO_CLIMB):
-            best = None
-            # With tied outcomes, reaching a quantile and passing it are different problems.
-            for threshold in [_below] + [float] * _MOST_STEPS:
-                problem = self._problem(threshold(quantile), alpha)
-                run = search.run(problem, run) if run else search.standard(problem)
-                if best is not None and self._reached(run) <= quantile:
-                    break
-                best, quantile = run, self._reached(run)
-                if search.engine.clock.has_used(0.7):
-                    yield best
-                    return
-            assert best is not None
-            yield (run := best)
-
-    def _sharp_run(self, runs: list[Run], search: Search) -> Run:
-        """BSUM on a very steep ramp, from the best rule that a direct search finds."""
-        features, starts = self._features, np.array([run.point.theta for run in runs])
-        guide = find_guide(self.criterion, self.trial, self.chance.values, self.seed)
-        must_stop = search.engine.clock.has_used
-        theta = climb(self.criterion, features, guide, starts, search.rng, must_stop)
-        scores = features @ theta
-        theta = theta / (math.sqrt(np.mean(scores**2)) or 1.0)
-        theta[0] *= _SHARPNESS
-        threshold = _below(self.criterion.quantile(scores > 0))
-        return search.run(self._problem(threshold, _SHARP_ALPHA, _SHARPNESS), theta)
-
-    def _by_milp(self, start: _Step, engine: Engine) -> _Step:
-        """Raise the threshold until the MILP shows that no rule passes it."""
-        if engine.clock.limit is None:
-            engine = replace(engine, clock=replace(engine.clock, limit=EXACT_SECONDS))
-
-        def solve_at(threshold: float, point: Point) -> _Step:
-            problem = self._problem(threshold)
-            point, solution = solve_exact(problem, point, engine)
-            return _Step(problem, point, solution, self._quantile(point.theta))
-
-        best, steps = solve_at(_below(start.quantile), self._plain(start.problem, start.point)), 1
-        status = Status.TIME_LIMIT
-        with suppress(TimeLimitError):
-            while not engine.clock.has_used():
-                step, steps = solve_at(best.quantile, best.point), steps + 1
-                if step.quantile <= best.quantile:
-                    status = step.solution.status
-                    break
-                best = step
-        return replace(best, solution=replace(best.solution, status=status, iterations=steps))
-
-    def _problem(self, threshold: float, alpha: float = 0.0, steep: float = 1.0) -> RobustProblem:
-        return self._standard(self.criterion.effects(threshold) / self.trial.weights, alpha, steep)
-
-    def _standard(self, effects: Array, alpha: float, steep: float = 1.0) -> RobustProblem:
-        """The standard ITR for `effects`. Its ramp is `steep` times as steep in the score."""
-        trial, space, features = self.trial, self.space, self.trial.features
-        if steep != 1:  # the slopes keep their size, and with it their meaning for edits
-            stretch = np.where(self.columns > 0, steep, 1.0)
-            features = features * stretch
-            space = replace(
-                space,
-                spread=space.spread / steep,
-                features=space.features * stretch,
-                unit=1 / steep,
-            )
-        return RobustProblem.from_effects(
-            space, features, effects, trial.weights, trial.rows, alpha=alpha
+    def _keep(self, result: QuantileResult) -> None:
+        trial = self.trial_
+        arms = self.rule_.policy.encoded_scores(trial.encoding, trial.features).argmax(axis=1)
+        self.tau_, self.quantile_ = (
+            result.tau,
+            trial.direction * result.criterion.quantile(arms == 1),
         )
-
-    def _quantile(self, theta: Array) -> float:
-        return self.criterion.quantile(self._features @ theta > 0)
-
-    def _reached(self, run: Run) -> float:
-        return self._quantile(self._plain(run.risk.problem, run.point).theta)
-
-    def _plain(self, problem: RobustProblem, point: Point) -> Point:
-        """A ramp's rule, without the steepness and the ridge penalty of its problem."""
-        theta = self.space.to_scaled(*problem.space.to_original(point.theta))
-        return replace(point, theta=theta, penalty=_users_penalty(problem, point))
-
-    def _refuse_flat(self, quantile: float) -> None:
-        tied = self.criterion.benefit == quantile
-        if tied.sum() > max(0.05 * len(tied), 2) and set(self.criterion.in_arms()) == {quantile}:
-            raise InputError(
-                f"The {self.tau:g}-quantile is flat: {tied.mean():.0%} of the outcomes "
-                f"equal {self.trial.direction * quantile + 0.0:g}, so it is the same in both arms, "
-                "and no rule was found to improve it. Use another tau, or a method for the mean."
-            )
-
-
-def _may_sharpen(run: Run) -> bool:
-    """On a steep ramp the whole rule can shrink out of a penalty, or into a switch's tolerance."""
-    answer = run.point.answer
-    has_integers = answer is not None and answer.model_class.startswith("MI")
-    return not has_integers and abs(_users_penalty(run.risk.problem, run.point)) < 1e-9
-
-
-def _users_penalty(problem: RobustProblem, point: Point) -> float:
-    return point.penalty - problem.penalty.value(point.theta)
-
-
-def _below(quantile: float) -> float:
-    """The threshold that a rule passes by reaching `quantile`."""
-    return math.nextafter(quantile, -math.inf)

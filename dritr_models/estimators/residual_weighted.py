@@ -6,9 +6,9 @@ from typing import Any
 from dritr_models.core.checks import check_choice
 from dritr_models.data.trial import Trial
 from dritr_models.estimators.base import RuleEstimator
-from dritr_models.estimators.dr_itr import read_alpha
-from dritr_models.estimators.robust_task import ALGORITHMS, RobustTask
-from dritr_models.nuisance.effects import fit_nuisance
+from dritr_models.estimators.dr_itr import keep_robust, read_alpha
+from dritr_models.methods.robust import ALGORITHMS, RobustResult, RobustTask
+from dritr_models.nuisance.rewards import find_rewards
 
 
 @dataclass(repr=False, eq=False)
@@ -35,14 +35,10 @@ class ResidualWeightedITR(RuleEstimator):
         read_alpha(self.alpha)
 
     def _prepare(self, trial: Trial, seed: int) -> RobustTask:
-        nuisance = fit_nuisance(trial, seed, self.effect_model)
+        rewards, alpha = find_rewards(trial, seed, self.effect_model), read_alpha(self.alpha)
         return RobustTask(
-            trial,
-            nuisance.effect_score - self.cost,
-            seed,
-            alpha=read_alpha(self.alpha),
-            algorithm=self.algorithm,
-            folds=nuisance.folds,
-            settings={"effect_model": nuisance.effect.name},
-            notes=nuisance.notes,
+            trial, rewards, seed, alpha=alpha, algorithm=self.algorithm, on_scores=True
         )
+
+    def _keep(self, result: RobustResult) -> None:
+        keep_robust(self, result)

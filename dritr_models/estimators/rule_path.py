@@ -1,212 +1,38 @@
-"""All that calibration needs from the source trial: its effects, and rules over c and alpha."""
+"""The parameters of a calibration's path: its radii and penalties."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from joblib import wrap_non_picklable_objects
 
-from dritr_models.core.arrays import Array, Index, sample_rows
+from dritr_models.core.ambiguity import Ambiguity
+from dritr_models.core.checks import check_number, listing
 from dritr_models.core.errors import InputError
-from dritr_models.core.problems import RobustProblem, RuleSpace, conjugate
-from dritr_models.core.progress import progress
-from dritr_models.core.risk import decision_risk
-from dritr_models.data.folds import assign_folds
-from dritr_models.data.tables import as_frame
-from dritr_models.data.trial import Trial
-from dritr_models.nuisance.effects import FOLDS, fit_nuisance
-from dritr_models.nuisance.learners import CrossFit, DefaultLearner
-from dritr_models.solving.bsum import Effort
-from dritr_models.solving.engine import Engine
-from dritr_models.solving.robust import ROUGH, Search
+from dritr_models.methods.calibration.path import Grid, RulePath
 
 PAPER_RADII = tuple(round(1 + 0.19 * j, 2) for j in range(101))
 """The grid of Mo, Qi and Liu (2021)."""
 RADII = tuple(PAPER_RADII[j] for j in (0, 1, 2, 4, 6, 9, 14, 21, 35, 60, 100))
 """That grid, thinned where neighbouring rules are nearly the same. Both are for k = 2."""
 ALPHAS = (0.003, 0.03, 0.3, 3.0)
-PATH_ROWS = 20_000
-"""The path is traced on at most this many rows. The winner is then fitted to all."""
-_TIME_SHARE = 0.5
 
 
 def default_radii(k: float) -> tuple[float, ...]:
     """Radii that reach equally small subgroups at any k: c covers a share of ``c ** -k*``."""
-    return tuple(round(c ** (2 / conjugate(k)), 4) for c in RADII)
+    return tuple(round(c ** (2 / Ambiguity(k=k).power), 4) for c in RADII)
 
 
-@dataclass(frozen=True)
-class Grid:
-    """The parameters that shape a path."""
-
-    radii: tuple[float, ...]
-    alphas: tuple[float, ...]
-    k: float
-    cost: float
-    context: dict[str, str] = field(default_factory=dict)
-    """The estimator's other parameters that the rules depend on, as text."""
-
-    def differences(self, other: "Grid") -> list[str]:
-        ours, theirs = ({**vars(grid), "context": None, **grid.context} for grid in (self, other))
-        return [name for name, value in ours.items() if value != theirs.get(name)]
+def read_grid(name: str, values: Any, at_least: float) -> tuple[float, ...]:
+    listed = list(values) if np.iterable(values) and not isinstance(values, str) else [values]
+    if not listed:
+        raise InputError(f"{name} needs at least one value.")
+    return tuple(sorted({check_number(f"Each of {name}", x, at_least=at_least) for x in listed}))
 
 
-@dataclass(frozen=True, eq=False)
-class SourceEffects:
-    """The source trial's effects on its `benefit`, before any cost."""
-
-    trial: Trial
-    folds: Index
-    seed: int
-    name: str
-    held_out: Array
-    predict: Callable[[Array], Array]
-    """For new covariates, in the source's neutral coordinates."""
-    notes: tuple[str, ...] = ()
-
-    @classmethod
-    def fit(cls, trial: Trial, seed: int, effect_model: Any) -> "SourceEffects":
-        if trial.effect is None:
-            nuisance = fit_nuisance(trial, seed, effect_model)
-            folds, model, notes = nuisance.folds, nuisance.effect_to_follow, nuisance.notes
-        elif effect_model is not None:
-            raise InputError("Give effect= or effect_model, not both: one would be ignored.")
-        else:
-            # A ready effect says nothing of new rows, so a model of it stands in there.
-            folds, given, notes = (
-                assign_folds(trial, FOLDS, seed),
-                trial.direction * trial.effect,
-                (),
-            )
-            learner = DefaultLearner(trial.neutral_features, folds, seed)
-            model = CrossFit("given", given, learner.cross_fit(given, trial.weights).predict)
-        return cls(trial, folds, seed, model.name, model.held_out, _portable(model), notes)
-
-    @property
-    def space(self) -> RuleSpace:
-        return self.trial.ridge_space
-
-    @cached_property
-    def midpoint(self) -> CrossFit | None:
-        """The mean of the two arms' benefits, or None if the source has only ready effects."""
-        trial = self.trial
-        level = trial.benefit - (trial.treated - 0.5) * self.held_out
-        if np.isnan(level).any():
-            return None
-        learner = DefaultLearner(trial.neutral_features, self.folds, self.seed)
-        model = learner.cross_fit(level, trial.weights)
-        return CrossFit(model.name, model.held_out, _portable(model))
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class RulePath:
-    """The DR-ITRs of one trial over a grid of c and alpha. One path serves any number of targets.
-
-    Rules are in order of alpha, then c. A radius too large to guide a rule ends its penalty's part.
-    """
-
-    effects: SourceEffects
-    problem: RobustProblem
-    c: Array
-    alpha: Array
-    thetas: Array
-    """One row of standardised coefficients per rule."""
-    grid: Grid
-    is_complete: bool = True
-    """False if the time limit ended it early."""
-
-    def __len__(self) -> int:
-        return len(self.c)
-
-    def __repr__(self) -> str:
-        return f"RulePath({len(self)} rules, c up to {self.c.max():.3g}, k = {self.problem.k:g})"
-
-    @property
-    def space(self) -> RuleSpace:
-        return self.problem.space
-
-    @property
-    def index(self) -> pd.MultiIndex:
-        return pd.MultiIndex.from_arrays([self.alpha, self.c], names=["alpha", "c"])
-
-    @property
-    def coefficients(self) -> pd.DataFrame:
-        """Each rule's intercept and coefficients, in original units."""
-        rows = [np.append(*self.space.to_original(theta)) for theta in self.thetas]
-        return pd.DataFrame(rows, self.index, ["intercept", *self.space.names])
-
-    @cached_property
-    def table(self) -> pd.DataFrame:
-        """On the source: each rule's share treated, and its mean and worst case of effect × ±1."""
-        problem, rows = self.problem, []
-        effect = self.effects.held_out[sample_rows(len(self.effects.trial), PATH_ROWS)]
-        scale = problem.weights @ np.abs(effect[problem.order] - self.grid.cost)
-        for theta, c in zip(self.thetas, self.c, strict=True):
-            margin = problem.signed @ theta
-            risks = [decision_risk(problem.tuned(c=radius), margin) for radius in (1.0, c)]
-            treated = problem.weights @ (margin * problem.signed[:, 0] > 0)
-            rows.append([treated, *(-scale * risk for risk in risks)])
-        return pd.DataFrame(rows, self.index, ["treated", "value", "worst_case"])
-
-    @cached_property
-    def standard(self) -> int:
-        """The place of the standard ITR: the rule at c = 1 that does best on the source."""
-        places, problem = np.flatnonzero(self.c == 1), self.problem
-        risks = [decision_risk(problem, problem.signed @ self.thetas[j]) for j in places]
-        return int(places[np.argmin(risks)])
-
-    def decision_function(self, X: Any) -> pd.DataFrame:
-        """Every rule's score for each patient: one column per rule."""
-        encoding = self.effects.trial.encoding
-        frame = as_frame(X, encoding.columns)
-        features = self.space.mix(encoding.transform(frame)[0])
-        return pd.DataFrame(features @ self.thetas.T, frame.index, self.index)
-
-
-def rough_search(engine: Engine, seed: int) -> Search:
-    """A search that is just good enough to compare rules. Edits make each of its steps a model."""
-    effort = Effort(tolerance=2e-2, iterations=5) if engine.edits else ROUGH
-    return Search(engine, np.random.default_rng(seed), effort)
-
-
-def trace_path(effects: SourceEffects, grid: Grid, engine: Engine) -> RulePath:
-    """For each penalty, raise c step by step, starting each rule from the one before."""
-    trial, search = effects.trial, rough_search(engine, effects.seed)
-    rows = sample_rows(len(trial), PATH_ROWS)
-    problem = RobustProblem.from_effects(
-        effects.space,
-        trial.features[rows],
-        effects.held_out[rows] - grid.cost,
-        *(trial.weights[rows], trial.rows[rows]),
-        k=grid.k,
-    )
-    found, clock = list[tuple[float, float, Array]](), search.engine.clock
-    for alpha in progress(grid.alphas, "Tracing the path"):
-        if not (found and clock.has_used(_TIME_SHARE)):
-            found += _raise_radius(problem.tuned(alpha=alpha), grid.radii, search)
-    c, alphas, thetas = map(np.array, zip(*found, strict=True))
-    return RulePath(effects, problem, c, alphas, thetas, grid, not clock.has_used(_TIME_SHARE))
-
-
-def _raise_radius(
-    problem: RobustProblem, radii: Sequence[float], search: Search
-) -> list[tuple[float, float, Array]]:
-    run = search.standard(problem)
-    found = [(1.0, problem.alpha, run.point.theta)]
-    for c in radii:
-        if search.engine.clock.has_used(_TIME_SHARE):
-            break
-        run = search.continue_to(c, run)
-        if (reached := run.risk.problem.c) > found[-1][0]:
-            found.append((reached, problem.alpha, run.point.theta))
-        if reached < c:
-            break
-    return found
-
-
-def _portable(model: CrossFit) -> Callable[[Array], Array]:
-    """The model's predictions, as a function that pickles."""
-    return wrap_non_picklable_objects(model.predict)
+def check_path(path: RulePath, grid: Grid) -> None:
+    if not isinstance(path, RulePath):
+        raise InputError(f"path must come from fit_path or path_; got {type(path).__name__}.")
+    if changed := grid.differences(path.grid):
+        raise InputError(
+            f"The path was traced with other values of {listing(changed)}. Use the same "
+            "parameters, or call fit_path again."
+        )

@@ -6,33 +6,34 @@ import pydantic
 import pyomo.environ as pyo
 
 from dritr_models.core.errors import EditError
-from dritr_models.data.documents import explain_invalid
-from dritr_models.exchange.schema import Changes, Domain, Row, Token
+from dritr_models.files.documents import explain_invalid
+from dritr_models.files.instance_v1 import Changes, Domain, Row, Token
 from dritr_models.formulations.components import Role, role_of
 from dritr_models.formulations.editing import free_name
 from dritr_models.formulations.expressions import Operation, flatten, label_of, rebuild
+from dritr_models.formulations.history import State, differences, read_state
 
 
 def find_changes(model: pyo.ConcreteModel, base: pyo.ConcreteModel) -> Changes | None:
     """What must be done to `base` to make it state the same problem as `model`."""
-    new, old = _Contents(model), _Contents(base)
-    before = {label_of(v): _domain(v) for v in base.component_data_objects(pyo.Var)}
-    redefined = {name: t for name, t in new.definitions.items() if t != old.definitions[name]}
+    new, old = _as_data(model), _as_data(base)
+    found: dict[str, Any] = {"variables": {}, "constraints": {}}
     try:
+        for (name, _), facts in differences(old, new).items():
+            if facts.part.ctype is pyo.Var:
+                found["variables"][label_of(facts.part)] = Domain(
+                    lower=facts.lower, upper=facts.upper, integer=facts.integer, fixed=facts.fixed
+                )
+            elif facts.part.ctype is pyo.Constraint:
+                row = Row(lower=facts.part.lb, body=list(facts.formula[2:]), upper=facts.part.ub)
+                found["constraints"][label_of(facts.part)] = row
+            elif facts.part.ctype is pyo.Objective:
+                found |= {"objective": list(facts.formula), "maximise": facts.maximise}
+            elif name in ("loss", "penalty"):
+                found[name] = list(facts.formula)
+        gone = [facts.part for facts in differences(new, old).values()]
         changes = Changes(
-            variables={
-                label: Domain(**domain)
-                for label, variable in new.variables.items()
-                if (domain := _domain(variable)) != before.get(label)
-            },
-            constraints={
-                label: Row(lower=row[0], body=_plain(row[1]), upper=row[2])
-                for row, label in new.rows.items()
-                if row not in old.rows
-            },
-            removed=[label for row, label in old.rows.items() if row not in new.rows],
-            maximise=new.objective.sense == pyo.maximize,
-            **{name: _plain(tokens) for name, tokens in redefined.items()},
+            **found, removed=[label_of(part) for part in gone if part.ctype is pyo.Constraint]
         )
     except pydantic.ValidationError as error:
         raise EditError(
@@ -90,46 +91,34 @@ def keeps_the_loss(changes: Changes | None) -> bool:
     return not any(Role.LOSS in role_of(name) for name in names)
 
 
-class _Contents:
-    """A model's active constraints and its objective, in a form that can be compared."""
+def _as_data(model: pyo.ConcreteModel) -> State:
+    """The model's state, with each formula in tokens, so that two models can be compared."""
+    scores = {id(score): label_of(score) for score in model.score.values()}
+    labels = scores | {id(model.loss): "loss", id(model.penalty): "penalty"}
+    taken: set[str] = set()
 
-    def __init__(self, model: pyo.ConcreteModel) -> None:
-        self.variables: dict[str, Any] = {}
-        self._labels = {id(score): label_of(score) for score in model.score.values()}
-        self.definitions = {
-            name: self._read(vars(model)[name].expr) for name in ("loss", "penalty")
-        }
-        self._labels |= {id(model.loss): "loss", id(model.penalty): "penalty"}
-        (self.objective,) = model.component_data_objects(pyo.Objective, active=True)
-        self.definitions["objective"] = self._read(self.objective.expr)
-        self.rows = {
-            (_number(row.lb), self._read(row.body), _number(row.ub)): label_of(row)
-            for row in model.component_data_objects(pyo.Constraint, active=True)
-        }
-
-    def _read(self, expression: Any) -> tuple[Token, ...]:
-        return tuple(flatten(expression, self._refer))
-
-    def _refer(self, part: Any) -> str | None:
-        if id(part) not in self._labels and part.is_variable_type():
-            label = self._labels[id(part)] = label_of(part)
-            if self.variables.setdefault(label, part) is not part:
+    def refer(part: Any) -> str | None:
+        if id(part) not in labels and part.is_variable_type():
+            label = labels[id(part)] = label_of(part)
+            if label in taken:
                 raise EditError(f"Two variables would be stored as {label}. Rename one of them.")
-        return self._labels.get(id(part))
+            taken.add(label)
+        return labels.get(id(part))
 
+    def refer_to_no_definition(part: Any) -> str | None:
+        return None if part is model.loss or part is model.penalty else refer(part)
 
-def _domain(variable: Any) -> dict[str, Any]:
+    def formula_of(part: Any) -> tuple[Any, ...]:
+        if part.ctype is pyo.Constraint:
+            return part.lb, part.ub, *flatten(part.body, refer)
+        if part.ctype is pyo.Objective:
+            return tuple(flatten(part.expr, refer))
+        if part is model.loss or part is model.penalty:
+            return tuple(flatten(part.expr, refer_to_no_definition))
+        return ()  # other expressions and parameters are written out where they are used
+
+    # A row is known by what it says, since an edit that is code renumbers the rows after it.
     return {
-        "lower": _number(variable.lb),
-        "upper": _number(variable.ub),
-        "integer": variable.is_integer(),
-        "fixed": _number(variable.value) if variable.fixed else None,
+        ("row", facts.formula) if facts.part.ctype is pyo.Constraint else key: facts
+        for key, facts in read_state(model, formula_of).items()
     }
-
-
-def _number(value: Any) -> float | None:
-    return None if value is None else float(value)
-
-
-def _plain(tokens: tuple[Token, ...]) -> list[Token]:
-    return [(token[0], token[1]) if isinstance(token, tuple) else token for token in tokens]

@@ -8,6 +8,9 @@ from typing import Any
 
 import pandas as pd
 
+from dritr_models.backends.catalogue import KNOWN, MissingSolverError, UnsuitedSolverError
+from dritr_models.backends.matrix import read_model
+from dritr_models.backends.tolerances import OPTIMALITY, PROVEN
 from dritr_models.core.checks import check_number
 from dritr_models.core.errors import (
     DritrError,
@@ -20,14 +23,11 @@ from dritr_models.core.errors import (
 )
 from dritr_models.core.progress import progress
 from dritr_models.exchange.instances import Instance, SolverName
-from dritr_models.solving.catalogue import KNOWN, MissingSolverError, UnsuitedSolverError
-from dritr_models.solving.matrix import read_model
 
 COLUMNS = (
     "instance", "class", "solver", "status", "objective", "gap", "violation", "agreement",
     "seconds", "message",
 )  # fmt: skip
-TOLERANCE = 1e-6
 _FAILURES = {
     MissingSolverError: "not_installed",
     UnsuitedSolverError: "unsupported",
@@ -74,7 +74,7 @@ def find_faults(
     finished = table["status"].isin(["optimal", "stationary"])
     for row in table[table["status"].isin(["failed", "infeasible", "unbounded"])].itertuples():
         yield f"{row.solver} on {row.instance} failed"
-    for row in table[finished & (table["gap"].abs() > TOLERANCE)].itertuples():
+    for row in table[finished & (table["gap"].abs() > OPTIMALITY)].itertuples():
         yield f"{row.solver} on {row.instance} missed the reference"
     for name, instance in instances.items():
         if instance.reference is None:
@@ -92,7 +92,7 @@ def _fault_of_reference(instance: Instance, seconds: float) -> str | None:
         return "break the model's constraints"
     except SolverError as error:
         return f"could not be checked ({error})"
-    return f"miss its objective by {shortfall:.1e}" if shortfall > 10 * TOLERANCE else None
+    return f"miss its objective by {shortfall:.1e}" if shortfall > PROVEN else None
 
 
 def _attempt(instance: Instance, solver: SolverName, seconds: float) -> dict[str, Any]:

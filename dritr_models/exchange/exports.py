@@ -11,17 +11,17 @@ import pandas as pd
 import pyomo.environ as pyo
 from pyomo.opt import WriterFactory
 
+from dritr_models.algorithms.box import fit_box
+from dritr_models.backends.external import NL_OPTIONS
+from dritr_models.backends.matrix import read_model
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import InputError
-from dritr_models.data.documents import FilePath, replacing, write_text
-from dritr_models.data.writing import write_table
 from dritr_models.exchange.instances import Instance, warn_of_patient_rows
 from dritr_models.exchange.statement import describe
+from dritr_models.files.documents import FilePath, replacing, write_text
+from dritr_models.files.writing import write_table
 from dritr_models.formulations.expressions import label_of
-from dritr_models.formulations.rule_block import rule_variables
-from dritr_models.solving.box import fit_box
-from dritr_models.solving.external import NL_OPTIONS
-from dritr_models.solving.matrix import read_model
+from dritr_models.formulations.rule_block import rule_sizes, rule_variables
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def _with_balanced_ties(model: pyo.ConcreteModel) -> pyo.ConcreteModel:
     """Readers drop a number below 1e-9, so the tie of a covariate in extreme units is rescaled."""
     if not hasattr(model, "origin"):
         return model
-    ratios = np.append(1.0, model.origin.space.spread) / model.origin.space.unit
+    ratios = 1 / np.array(rule_sizes(model.origin.space))
     extreme = np.flatnonzero(abs(np.log10(ratios)) > 6).tolist()
     copy = model.clone() if extreme else model
     for j in extreme:

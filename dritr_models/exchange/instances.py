@@ -2,38 +2,40 @@
 
 import os
 import warnings
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import pyomo.environ as pyo
 
-from dritr_models.core.arrays import Array
-from dritr_models.core.errors import DritrWarning, InputError
-from dritr_models.core.problems import ConvexProblem, RobustProblem
-from dritr_models.core.risk import RampRisk, decision_risk
-from dritr_models.data.documents import FilePath, read_document, write_text
-from dritr_models.data.rules import Rule
-from dritr_models.exchange import schema
-from dritr_models.exchange.changes import apply_changes, find_changes, keeps_the_loss
-from dritr_models.formulations.convex import build_convex
-from dritr_models.formulations.editing import applied_edits, apply_edits
-from dritr_models.formulations.edits import EditRecord
-from dritr_models.formulations.exact import build_exact, open_box
-from dritr_models.formulations.history import accept_state
-from dritr_models.formulations.joint import build_joint
-from dritr_models.solving.box import fit_box
-from dritr_models.solving.convex import solve_convex
-from dritr_models.solving.engine import Engine, Point
-from dritr_models.solving.forms import (
+from dritr_models.algorithms.box import fit_box
+from dritr_models.algorithms.convex import solve_convex
+from dritr_models.algorithms.engine import Engine, Iterate
+from dritr_models.algorithms.forms import (
     blank_rule,
     check_built,
     describe_convex,
     rule_of,
     solve_built,
 )
-from dritr_models.solving.matrix import read_model
-from dritr_models.solving.verified import solve_form
+from dritr_models.backends.matrix import read_model
+from dritr_models.backends.verified import solve_form
+from dritr_models.core.arrays import Array
+from dritr_models.core.errors import DritrWarning, InputError
+from dritr_models.core.problems import ConvexProblem, RobustProblem
+from dritr_models.core.risk import RampRisk, decision_risk
+from dritr_models.exchange import records
+from dritr_models.exchange.changes import apply_changes, find_changes, keeps_the_loss
+from dritr_models.files import instance_v1
+from dritr_models.files import instance_v2 as schema
+from dritr_models.files.documents import FilePath, damaged, read_document, write_text
+from dritr_models.formulations.convex import build_convex
+from dritr_models.formulations.editing import applied_edits, apply_edits
+from dritr_models.formulations.edits import EditRecord
+from dritr_models.formulations.exact import build_exact, open_box
+from dritr_models.formulations.history import accept_state
+from dritr_models.formulations.joint import build_joint
+from dritr_models.rules.rule import Rule
 
 SolverName = str | os.PathLike[str]
 _SLACK = 1e-5
@@ -44,12 +46,12 @@ _SLACK = 1e-5
 class Instance:
     """A model that can be saved, sent, rebuilt and solved again."""
 
-    form: schema.Form
+    form: instance_v1.Form
     problem: ConvexProblem | RobustProblem = field(repr=False)
     rule: Rule = field(repr=False)
     """The method, its settings and the rule's features, with no coefficients yet."""
     edits: tuple[EditRecord, ...] = ()
-    changes: schema.Changes | None = field(default=None, repr=False)
+    changes: instance_v1.Changes | None = field(default=None, repr=False)
     """The effect of every edit that is not a record."""
     start: Array | None = field(default=None, repr=False)
     """The standardised rule at which a joint or exact model is initialised."""
@@ -87,18 +89,21 @@ class Instance:
     @classmethod
     def load(cls, path: FilePath) -> Self:
         """Read and validate a file that `save` or ``dritr export`` wrote."""
-        file = read_document(
-            path,
-            schema.InstanceFile,
-            kind="instance",
-            version=schema.VERSION,
-            max_megabytes=schema.MAX_MEGABYTES,
-        )
+        earlier = [instance_v1.InstanceFile]
+        file = read_document(path, "instance", schema.InstanceFile, earlier, schema.MAX_MEGABYTES)
+        rule = Rule.from_record(file.rule)
+        try:
+            problem, edits = (
+                records.read_problem(file, rule),
+                tuple(map(records.read_edit, file.edits)),
+            )
+        except ValueError as error:
+            raise damaged(path, "instance", error) from error
         return cls(
             form=file.form,
-            problem=file.to_problem(),
-            rule=file.rule,
-            edits=tuple(file.edits),
+            problem=problem,
+            rule=rule,
+            edits=edits,
             changes=file.changes,
             start=None if file.start is None else np.array(file.start),
             limit=file.limit,
@@ -108,22 +113,16 @@ class Instance:
 
     def save(self, path: FilePath) -> None:
         """Write the instance as JSON, and warn that it holds patient rows."""
-        problem = self.problem
         file = schema.InstanceFile(
-            format="dritr-instance",
-            version=schema.VERSION,
             description=self.description,
             form=self.form,
-            rule=self.rule,
-            edits=list(self.edits),
+            rule=self.rule.to_record(),
+            edits=list(map(asdict, self.edits)),  # type: ignore[arg-type]
             changes=self.changes,
             reference=self.reference,
             start=None if self.start is None else self.start.tolist(),
             limit=self.limit,
-            problem=schema.Regression.of(problem)
-            if isinstance(problem, ConvexProblem)
-            else schema.Decisions.of(problem),
-            patients=schema.Patients.of(problem.space),
+            **records.write_problem(self.problem),
         )
         text = file.model_dump_json() + "\n"
         if len(text.encode()) > schema.MAX_MEGABYTES * 2**20:
@@ -132,7 +131,7 @@ class Instance:
                 "Export the model as .mps or .nl, or use a sample of the rows."
             )
         write_text(path, text)
-        warn_of_patient_rows(path, len(problem.space.patients))
+        warn_of_patient_rows(path, len(self.problem.space.patients))
 
     def build_model(self) -> pyo.ConcreteModel:
         """A new copy of the full model, which `solve` and `export` accept."""
@@ -179,23 +178,14 @@ class Instance:
         problem = self.problem
         if isinstance(problem, ConvexProblem) and self.changes is None:
             engine = Engine.configure(solver, time_limit)
-            engine = engine.with_edits(self.edits, problem.space, problem.extra_names)
-            anchor = Point(problem.folded.center) if problem.folded else None
+            engine = engine.with_edits(self.edits, problem.space)
+            anchor = Iterate(problem.folded.center) if problem.folded else None
             fit = solve_convex(problem, engine, anchor)
             solution = describe_convex(fit, engine, problem.unit, len(problem.rows))
             rule = self.rule.with_coefficients(np.asarray(fit.point.original), solution)
         else:
             rule = self.solve(solver, time_limit)
-        assert rule.solution is not None
-        reference = schema.Reference(
-            solver=rule.solution.solver,
-            status=rule.solution.status,
-            objective=float(rule.solution.objective),
-            bound=None if rule.solution.bound is None else float(rule.solution.bound),
-            intercept=rule.intercept,
-            coefficients=list(rule.coefficients),
-        )
-        return replace(self, reference=reference)
+        return replace(self, reference=records.write_reference(rule))
 
     def against_reference(self, rule: Rule) -> dict[str, float]:
         """A solved rule's `gap` above the reference, and the share of decisions in `agreement`.
@@ -206,8 +196,8 @@ class Instance:
             return {"gap": np.nan, "agreement": np.nan}
         space, reference = self.problem.space, self.reference
         ours, theirs = (
-            space.features @ space.to_scaled(one.intercept, np.array(one.coefficients)) > 0
-            for one in (rule, reference)
+            space.decide(space.features, space.to_scaled(table))
+            for table in (rule.linear.table, records.read_reference(reference))
         )
         gap = self._gap(rule.solution.objective, reference)
         return {"gap": gap, "agreement": float(np.mean(ours == theirs))}
@@ -220,7 +210,7 @@ class Instance:
         reference, model = self.reference, self.build_model()
         assert reference is not None
         space = self.problem.space
-        held = space.to_scaled(reference.intercept, np.array(reference.coefficients))
+        held = space.to_scaled(records.read_reference(reference))
         if self.form == "exact":  # the reference may lie outside the box, or inside the margin
             open_box(model)
             decisions = dict(zip(space.patients.tolist(), space.features @ held > 0, strict=True))
@@ -236,14 +226,14 @@ class Instance:
         unit = self.problem.unit if isinstance(self.problem, ConvexProblem) else 1.0
         return float((objective - reference.objective) / (abs(reference.objective) + unit))
 
-    def _objective(self, point: Point) -> float:
+    def _objective(self, point: Iterate) -> float:
         """The objective of a rule, from the rows themselves rather than the model's variables."""
         problem = self.problem
         if isinstance(problem, ConvexProblem):
             return problem.unit * (problem.fit_value(point.theta) + point.penalty)
         if self.form == "joint":
             return RampRisk.at(problem, point.theta).value + point.penalty
-        return decision_risk(problem, problem.signed @ point.theta) + point.penalty
+        return decision_risk(problem, problem.decide(point.theta)) + point.penalty
 
 
 def warn_of_patient_rows(path: FilePath, count: int) -> None:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import pyomo.environ as pyo
 
+from dritr_models.backends.matrix import read_model
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import EditError, InputError
 from dritr_models.formulations.expressions import FUNCTIONS, flatten, label_of, rebuild
-from dritr_models.solving.matrix import read_model
 
 _MEANINGS = {
     "features": "the rule's features",

@@ -11,14 +11,16 @@ from typing import Literal
 
 import numpy as np
 import pyomo.environ as pyo
-from pyomo.common.modeling import unique_component_name
-from pyomo.core.expr import identify_variables
 
-from dritr_models.core.arrays import Array, Index
+from dritr_models.core.arrays import Array, Index, Mask
 from dritr_models.core.checks import check_number
 from dritr_models.core.errors import EditError
-from dritr_models.core.problems import Penalty, RuleSpace
-from dritr_models.formulations.editing import Edit, apply_edits
+from dritr_models.core.problems import Penalty
+from dritr_models.core.space import Arms, RuleSpace
+from dritr_models.data.arms import find_arm
+from dritr_models.data.by_arm import Cap
+from dritr_models.formulations.editing import Edit, apply_edits, new_block
+from dritr_models.formulations.edits import ArmRecord, tighten
 from dritr_models.formulations.rule_block import (
     Origin,
     add_objective,
@@ -26,6 +28,8 @@ from dritr_models.formulations.rule_block import (
     add_rule,
     add_scores,
     linear,
+    named_arms,
+    rule_variables,
 )
 
 MARGIN = 1e-5
@@ -33,9 +37,9 @@ MARGIN = 1e-5
 _PRICE_OF_SLACK = 1e3
 
 
-@dataclass(frozen=True)
-class RateGap:
-    """The shares treated in the groups of `column` differ by at most `limit`.
+@dataclass(frozen=True, repr=False)
+class RateGap(ArmRecord):
+    """The shares given an arm in the groups of `column` differ by at most `limit`.
 
     `column` is a column of X. With `blind`, it serves for this limit alone, and the rule does not
     use it.
@@ -55,114 +59,109 @@ class RateGap:
             "estimator, directly in edits=[...]."
         )
 
+    def compared(self, arms: Arms) -> Mask:
+        """A row for each arm whose rates are compared. Of two arms, one says it all."""
+        each = np.eye(len(arms), dtype=bool)
+        if self.arm is not None:
+            return each[[find_arm(self.arm, arms, repr(self))]]
+        return each[1:] if len(arms) == 2 else each
+
 
 def limit_decisions(
     model: pyo.ConcreteModel,
     rows: Index,
     weights: Array,
-    budget: float | None,
-    gaps: Sequence[tuple[Index, float]],
+    caps: Sequence[Cap],
+    gaps: Sequence[tuple[RateGap, Index]],
 ) -> None:
-    """State the limits in the exact model. Each gap is a group code for each row, and a limit.
+    """State the limits in the exact model. Each gap comes with a group code for each row.
 
     With each row's share w of all patients, and v[g] of its group::
 
         sum_i w[i] * treat[i] <= budget                       capacity.budget
         sum_i (v[g, i] - v[h, i]) * treat[i] <= limit         capacity.gaps
     """
-    block, treat = _new_block(model), [model.treat[i] for i in rows.tolist()]
-    if budget is not None:
-        block.budget = pyo.Constraint(
-            expr=linear((weights / weights.sum()).tolist(), treat) <= budget
-        )
+    block, labels = new_block(model, "capacity"), model.origin.space.arms
+
+    def total(shares: Array, arms: Mask) -> object:
+        if len(labels) == 2:
+            treated = linear(shares.tolist(), [model.treat[i] for i in rows.tolist()])
+            return treated if arms[1] else float(shares.sum()) - treated
+        treat = [model.treat[i, labels[a]] for a in np.flatnonzero(arms) for i in rows.tolist()]
+        return linear(shares.tolist() * int(arms.sum()), treat)
+
+    spent = [(None, total(weights / weights.sum(), cap.arms), cap.limit) for cap in caps]
+    if len(caps) == 1:
+        block.budget = pyo.Constraint(expr=spent[0])
+    elif caps:
+        by_arm = {labels[cap.arms.argmax()]: row for cap, row in zip(caps, spent, strict=True)}
+        block.budget = pyo.Constraint(list(by_arm), rule=by_arm)
     block.gaps = pyo.ConstraintList()
-    for codes, limit in gaps:
+    for gap, codes in gaps:
         inside = [weights * (codes == code) for code in np.unique(codes[codes >= 0])]
-        for one, other in permutations(inside, 2):
-            difference = one / one.sum() - other / other.sum()
-            block.gaps.add(linear(difference.tolist(), treat) <= limit)
+        for arm in gap.compared(labels):
+            for one, other in permutations(inside, 2):
+                block.gaps.add((None, total(one / one.sum() - other / other.sum(), arm), gap.limit))
 
 
 def hold_decisions(
-    model: pyo.ConcreteModel, space: RuleSpace, untreated: Array, treated: Array
+    model: pyo.ConcreteModel, space: RuleSpace, features: Array, arms: Index, barred: Mask
 ) -> None:
-    """Keep the patients with these features of `space` on their side of the threshold::
+    """Keep each patient's arm ahead of the arms that `barred` marks in that arm's row::
 
-    x[i] @ theta <= -margin         capacity.untreated[i]
-    x[i] @ theta >=  margin         capacity.treated[i]
+    score[i, rival] - score[i, arm] <= -margin      capacity.untreated, for the first arm
+                                                    capacity.treated, for the others
     """
-    block, theta = _new_block(model), list(model.theta.values())[: space.size]
-    stretch = np.append(1.0, space.spread / model.origin.space.spread)
+    block, theta = new_block(model, "capacity"), list(model.theta.values())[: space.rule_width]
+    features = features * np.append(1.0, space.spread / model.origin.space.spread)
     block.untreated, block.treated = pyo.ConstraintList(), pyo.ConstraintList()
-    for row in np.unique(untreated * stretch, axis=0).tolist():
-        block.untreated.add(linear(row, theta) <= -MARGIN)
-    for row in np.unique(treated * stretch, axis=0).tolist():
-        block.treated.add(linear(row, theta) >= MARGIN)
+    for arm, rival in np.argwhere(barred):
+        distinct = np.unique(features[arms == arm], axis=0)
+        for row in space.leads(distinct, rival[None], arm[None]).tolist():
+            (block.treated if arm else block.untreated).add(linear(row, theta) <= -MARGIN)
 
 
-@dataclass(frozen=True, eq=False)
-class EditedRules:
-    """The rules that satisfy some edits, none of which touches the loss."""
+def pin_rule(model: pyo.ConcreteModel, rule: Array) -> None:
+    """Hold each arm's intercept, and as many of its coefficients as `rule` has, at those values."""
+    space, variables = model.origin.space, rule_variables(model)
+    for a, row in enumerate(rule[named_arms(space)].tolist()):
+        for variable, value in zip(variables[a * space.size :], row, strict=False):
+            tighten(variable, value, value)
 
-    space: RuleSpace
-    extra_names: tuple[str, ...]
-    edits: tuple[Edit, ...]
-    rows: Index | None
-    """The fitting rows, if an edit reads scores."""
 
-    def intercept_is_free(self) -> bool:
-        """Whether the intercept can move with no regard to the edits."""
-        model = self._edited()
-        moved = (model.intercept, model.theta[0])
-        if any(v.fixed or not v.is_continuous() or v.bounds != (None, None) for v in moved):
-            return False
-        return not any(
-            variable is moved[0] or variable is moved[1]
-            for constraint in model.component_data_objects(pyo.Constraint, active=True)
-            if constraint.parent_component() is not model.tie
-            for variable in identify_variables(constraint.body)
+def build_nearest(
+    space: RuleSpace, edits: Sequence[Edit], rows: Index | None, target: Array, held: Array | None
+) -> pyo.ConcreteModel:
+    """The rule nearest `target` that meets `edits` and, where it can, keeps `held` below 0::
+
+        min   distance(theta, target) + price * sum_i slack[i]        loss
+        s.t.  held[i] @ theta <= slack[i] - margin,  slack >= 0       capacity.untreated[i]
+
+    The distance is squared, or absolute if the edits have integers: a MILP needs no add-on.
+    `rows` are the fitting rows, if an edit reads scores.
+    """
+    model = pyo.ConcreteModel(name="nearest")
+    add_rule(model, Origin("convex", space, 1.0, 0))
+    add_penalty(model, Penalty.on_slopes(space))
+    if rows is not None:
+        model.rows = pyo.Set(initialize=rows.tolist())
+        add_scores(model)
+    apply_edits(model, edits)
+    model.penalty.set_value(0.0)  # the target has already paid it
+    has_integers = not all(v.is_continuous() for v in model.component_data_objects(pyo.Var))
+    block, theta = new_block(model, "capacity"), list(model.theta.values())[: space.rule_width]
+    leads = [] if held is None else held.tolist()
+    block.slack = pyo.Var(range(len(leads)), bounds=(0, None))
+    block.untreated = pyo.ConstraintList()
+    for row, slack in zip(leads, block.slack.values(), strict=True):
+        block.untreated.add(linear([*row, -1.0], [*theta, slack]) <= -MARGIN)
+    moves = [variable - value for variable, value in zip(theta, target.tolist(), strict=True)]
+    distance = pyo.quicksum(move**2 for move in moves)
+    if has_integers:
+        block.move = pyo.Var(range(len(moves)), bounds=(0, None))
+        block.covers = pyo.Constraint(
+            range(len(moves)), (-1, 1), rule=lambda b, j, sign: sign * moves[j] <= b.move[j]
         )
-
-    def nearest(self, target: Array, untreated: Array) -> pyo.ConcreteModel:
-        """The model of the rule nearest `target` that, where it can, leaves `untreated` out::
-
-            min   distance(theta, target) + price * sum_i slack[i]        loss
-            s.t.  x[i] @ theta <= slack[i] - margin,  slack >= 0          capacity.untreated[i]
-
-        The distance is squared, or absolute if the edits have integers: a MILP needs no add-on.
-        """
-        model = self._edited()
-        model.penalty.set_value(0.0)  # the target has already paid it
-        variables = model.component_data_objects(pyo.Var)
-        has_integers = not all(variable.is_continuous() for variable in variables)
-        block, theta = _new_block(model), list(model.theta.values())[: self.space.size]
-        block.slack = pyo.Var(range(len(untreated)), bounds=(0, None))
-        block.untreated = pyo.ConstraintList()
-        for row, slack in zip(untreated.tolist(), block.slack.values(), strict=True):
-            block.untreated.add(linear([*row, -1.0], [*theta, slack]) <= -MARGIN)
-        moves = [variable - value for variable, value in zip(theta, target.tolist(), strict=True)]
-        distance = pyo.quicksum(move**2 for move in moves)
-        if has_integers:
-            block.move = pyo.Var(range(len(moves)), bounds=(0, None))
-            block.covers = pyo.Constraint(
-                range(len(moves)), (-1, 1), rule=lambda b, j, sign: sign * moves[j] <= b.move[j]
-            )
-            distance = pyo.quicksum(block.move.values())
-        add_objective(model, distance + _PRICE_OF_SLACK * pyo.quicksum(block.slack.values()))
-        return model
-
-    def _edited(self) -> pyo.ConcreteModel:
-        model = pyo.ConcreteModel(name="nearest")
-        add_rule(model, Origin("convex", self.space, 1.0, 0), self.extra_names)
-        add_penalty(model, Penalty.on_slopes(len(model.theta)))
-        if self.rows is not None:
-            model.rows = pyo.Set(initialize=self.rows.tolist())
-            add_scores(model)
-        apply_edits(model, self.edits)
-        return model
-
-
-def _new_block(model: pyo.ConcreteModel) -> pyo.Block:
-    block = pyo.Block()
-    model.add_component(unique_component_name(model, "capacity"), block)
-    return block
+        distance = pyo.quicksum(block.move.values())
+    add_objective(model, distance + _PRICE_OF_SLACK * pyo.quicksum(block.slack.values()))
+    return model

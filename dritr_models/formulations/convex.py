@@ -10,7 +10,7 @@ from pyomo.common.gc_manager import PauseGC
 from pyomo.core.expr import SumExpression
 from pyomo.repn import generate_standard_repn
 
-from dritr_models.core.arrays import Array
+from dritr_models.core.arrays import Array, Index
 from dritr_models.core.errors import EditError
 from dritr_models.core.losses import Loss
 from dritr_models.core.problems import ConvexProblem, Quadratic
@@ -40,14 +40,14 @@ def build_convex(problem: ConvexProblem, *, scores: bool = True) -> pyo.Concrete
     with PauseGC():
         model = pyo.ConcreteModel(name="convex")
         origin = Origin("convex", problem.space, problem.unit, len(problem.rows), problem)
-        add_rule(model, origin, problem.extra_names)
-        model.rows = pyo.Set(initialize=np.sort(problem.rows).tolist(), dimen=1)
+        add_rule(model, origin)
+        model.rows = pyo.Set(initialize=np.unique(problem.rows).tolist(), dimen=1)
         if scores:
             add_scores(model)
-        ordered = problem.take(np.argsort(problem.rows))
+        ordered = problem.take(_order(problem))
         terms = []
         if len(problem.rows):
-            add_loss(model, problem.loss, ordered.design.rows(slice(None)), ordered.target)
+            add_loss(model, ordered)
             _settle_unpriced_rows(model, problem.loss, ordered.weights)
             terms.append(_weighted_cost(model, problem.loss, problem.unit * ordered.weights))
         if problem.folded:
@@ -69,13 +69,13 @@ def build_majorant(risk: RampRisk) -> pyo.ConcreteModel:
     """
     model = build_convex(risk.majorant())
     model.name = model.origin.form = "majorant"
-    if risk.problem.c > 1:
+    if risk.problem.ambiguity.has_shift:
         model.eta = pyo.Param(initialize=risk.dual.eta)
         model.lam = pyo.Param(initialize=risk.dual.lam)
     return model
 
 
-def add_loss(model: pyo.ConcreteModel, loss: Loss, design: Array, target: Array) -> None:
+def add_loss(model: pyo.ConcreteModel, problem: ConvexProblem) -> None:
     """Split each row's residual r into the parts that the loss prices.
 
     With slopes l <= 0 <= u, softness s and dead zone e::
@@ -84,34 +84,42 @@ def add_loss(model: pyo.ConcreteModel, loss: Loss, design: Array, target: Array)
         s.t.  r = above - below + s * core + inside           split[i]
               above, below >= 0,  -e <= inside <= e
 
-    A part that the loss has no use for is left out.
+    A part that the loss has no use for is left out. In a majorant for three or more arms, the
+    index is one of `pairs`: a patient, the better arm and the worse.
     """
-    parts = []
+    loss, index, arms, parts = problem.loss, model.rows, problem.space.arms, []
+    if problem.pairs is not None:
+        keys = zip(problem.rows.tolist(), problem.pairs.tolist(), strict=True)
+        index = model.pairs = pyo.Set(initialize=[(i, arms[a], arms[b]) for i, (a, b) in keys])
     if not loss.is_quadratic:
-        model.above = pyo.Var(model.rows, bounds=(0, None), doc="residual on the upper slope")
-        model.below = pyo.Var(model.rows, bounds=(0, None), doc="residual on the lower slope")
+        model.above = pyo.Var(index, bounds=(0, None), doc="residual on the upper slope")
+        model.below = pyo.Var(index, bounds=(0, None), doc="residual on the lower slope")
         parts += [(1.0, model.above), (-1.0, model.below)]
     if not loss.is_sharp:
-        model.core = pyo.Var(model.rows, doc="residual on the quadratic piece")
+        model.core = pyo.Var(index, doc="residual on the quadratic piece")
         parts.append((loss.softness, model.core))
     if loss.dead_zone:
-        model.inside = pyo.Var(model.rows, bounds=(-loss.dead_zone, loss.dead_zone))
+        model.inside = pyo.Var(index, bounds=(-loss.dead_zone, loss.dead_zone))
         parts.append((1.0, model.inside))
     theta, signs = list(model.theta.values()), [sign for sign, _ in parts]
     own = zip(*(variable.values() for _, variable in parts), strict=True)
     splits = {
         i: (linear(row + signs, [*theta, *variables]), y)
         for i, row, variables, y in zip(
-            model.rows, design.tolist(), own, target.tolist(), strict=True
+            index,
+            problem.design.rows(slice(None)).tolist(),
+            own,
+            problem.target.tolist(),
+            strict=True,
         )
     }
-    model.split = pyo.Constraint(model.rows, rule=splits)
+    model.split = pyo.Constraint(index, rule=splits)
 
 
 def start_convex(model: pyo.ConcreteModel, theta: Array) -> None:
     """Set the variables to the point `theta`, for solvers that can start from one."""
     problem: ConvexProblem = model.origin.problem
-    loss, residual = problem.loss, problem.residual(theta)[np.argsort(problem.rows)]
+    loss, residual = problem.loss, problem.residual(theta)[_order(problem)]
     core = loss.value_and_slope(residual)[1]
     inside = residual.clip(-loss.dead_zone, loss.dead_zone)
     rest = residual - inside - loss.softness * core
@@ -128,7 +136,7 @@ def start_convex(model: pyo.ConcreteModel, theta: Array) -> None:
 def check_loss_kept(majorant: pyo.ConcreteModel) -> None:
     """Refuse edits that reprice a majorant's rows: it would no longer bound any risk."""
     problem = majorant.origin.problem
-    expected = problem.unit * problem.loss.upper * problem.weights[np.argsort(problem.rows)]
+    expected = problem.unit * problem.loss.upper * problem.weights[_order(problem)]
     objective = next(majorant.component_data_objects(pyo.Objective, active=True), majorant.loss)
     repn = generate_standard_repn(objective.expr)
     prices = dict(zip(map(id, repn.linear_vars), repn.linear_coefs, strict=True))
@@ -142,10 +150,15 @@ def check_loss_kept(majorant: pyo.ConcreteModel) -> None:
         )
 
 
+def _order(problem: ConvexProblem) -> Index:
+    """The problem's rows in the order of the model's."""
+    return np.argsort(problem.rows, kind="stable")
+
+
 def _settle_unpriced_rows(model: pyo.ConcreteModel, loss: Loss, weights: Array) -> None:
     """A row of weight 0 costs nothing however it is split, and a solver would drift with it."""
     if not (loss.is_sharp or loss.is_quadratic):
-        for i in compress(model.rows, weights == 0):
+        for i in compress(model.above, weights == 0):
             model.above[i].setub(0)
             model.below[i].setub(0)
 

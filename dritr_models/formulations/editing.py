@@ -1,6 +1,5 @@
 """Applying edits to a model, and learning how much of the model they need."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,26 +8,25 @@ from itertools import count
 from typing import Any
 
 import pyomo.environ as pyo
-from pyomo.core.expr import SumExpression
 
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import DritrError, EditError
-from dritr_models.core.problems import Penalty, RuleSpace
+from dritr_models.core.problems import Penalty
+from dritr_models.core.space import RuleSpace
 from dritr_models.formulations.components import Role, role_of
-from dritr_models.formulations.history import start_history
+from dritr_models.formulations.history import history_of
 from dritr_models.formulations.rule_block import (
     Origin,
     add_penalty,
     add_rule,
     add_scores,
     refuse_assignment,
-    rule_variables,
 )
 
 Edit = Callable[[pyo.ConcreteModel], Any]
 
 
-class Reach(IntEnum):
+class Scope(IntEnum):
     """The part of a model that an edit reads or changes."""
 
     RULE = 0
@@ -60,6 +58,12 @@ def free_name(model: pyo.ConcreteModel, name: str) -> str:
     return next(candidate for candidate in numbered if candidate not in vars(model))
 
 
+def new_block(model: pyo.ConcreteModel, name: str) -> pyo.Block:
+    block = pyo.Block(concrete=True)
+    model.add_component(free_name(model, name), block)
+    return block
+
+
 def applied_edits(model: pyo.ConcreteModel) -> tuple[Edit, ...]:
     """The edits that `apply_edits` has run on `model`."""
     return vars(model).get("_applied", _Applied()).edits
@@ -75,56 +79,38 @@ class _Applied:
 
 def apply_edits(model: pyo.ConcreteModel, edits: Sequence[Edit]) -> None:
     """Run each edit on `model`, and refuse one that undoes another or has no effect by mistake."""
-    built, history = set(model._decl), start_history(model)
+    if not edits and "score" not in vars(model):
+        return  # only a model with scores can reach a user's hands, and so needs a history
+    history = history_of(model)
     model._applied = _Applied((*applied_edits(model), *edits))
-    original_penalty = model.penalty.expr if edits else None
     for edit in edits:
-        added = {name: vars(model).get(name) for name in model._decl if name not in built}
-        ranges = [_range(variable) for variable in rule_variables(model)]
-        constraints = [(c, c.expr) for c in model.side_constraints.values() if c.active]
-        earlier = None if model.penalty.expr is original_penalty else _name_penalty(model)
         _run(edit, model)
-        undone = [name for name, part in added.items() if vars(model).get(name) is not part]
-        undone += [
-            "side_constraints"
-            for constraint, expr in constraints
-            if constraint.parent_component() is None
-            or not constraint.active
-            or constraint.expr is not expr
-        ]
-        for variable, (low, high) in zip(rule_variables(model), ranges, strict=True):
-            if _range(variable)[0] < low or _range(variable)[1] > high:
-                undone.append(variable.name)
-        if earlier is not None and not _contains(model.penalty.expr, earlier):
-            undone.append("penalty")
-        if undone:
+        if undone := history.note(model, edit_name(edit)):
             raise EditError(
                 f"Edit {edit_name(edit)} replaces what an earlier edit set on {listing(undone)}. "
                 "Use another name, add with +=, or merge the two edits."
             )
-        if history:
-            history.note(model, edit_name(edit))
 
 
-def reach_of(edits: Sequence[Edit], space: RuleSpace, extra_names: Sequence[str]) -> list[Reach]:
+def scopes_of(edits: Sequence[Edit], space: RuleSpace) -> list[Scope]:
     """Try the edits on a model that has no rows, and see what each of them asks for."""
     if not edits:
         return []
     probe = _Probe()
-    add_rule(probe, Origin("convex", space, 1.0, 0), extra_names)
-    add_penalty(probe, Penalty.on_slopes(space.size + len(extra_names)))
-    reaches: list[Reach] = []
+    add_rule(probe, Origin("convex", space, 1.0, 0))
+    add_penalty(probe, Penalty.on_slopes(space))
+    scopes: list[Scope] = []
     for edit in edits:
-        probe.asked = asked = [Reach.RULE]
-        if max(reaches, default=Reach.RULE) >= Reach.ROWS:
-            asked.append(Reach.ROWS)  # it may build on what the earlier edit could not add here
+        probe.asked = asked = [Scope.RULE]
+        if max(scopes, default=Scope.RULE) >= Scope.ROWS:
+            asked.append(Scope.ROWS)  # it may build on what the earlier edit could not add here
         try:
             _run(edit, probe)
         except EditError:
-            if max(asked) < Reach.ROWS:
+            if max(asked) < Scope.ROWS:
                 raise
-        reaches.append(max(asked))
-    return reaches
+        scopes.append(max(asked))
+    return scopes
 
 
 class _Probe(pyo.ConcreteModel):
@@ -160,9 +146,9 @@ class _Probe(pyo.ConcreteModel):
             self.rows = pyo.Set(initialize=self.origin.space.patients.tolist())
             add_scores(self)
             self.asked = asked
-            asked.append(Reach.SCORES)
+            asked.append(Scope.SCORES)
         elif role := role_of(name) & (Role.ROWS | Role.FORM):
-            asked.append(Reach.ROWS if role is Role.ROWS else Reach.FORM)
+            asked.append(Scope.ROWS if role is Role.ROWS else Scope.FORM)
 
 
 def _run(edit: Edit, model: pyo.ConcreteModel) -> None:
@@ -184,24 +170,3 @@ def _run(edit: Edit, model: pyo.ConcreteModel) -> None:
             f"Edit {edit_name(edit)} returned {type(result).__name__}, which would be ignored. An "
             "edit changes the model in place: for a constraint, use model.side_constraints.add()."
         )
-
-
-def _range(variable: Any) -> tuple[float, float]:
-    low, high = variable.bounds
-    low, high = -math.inf if low is None else low, math.inf if high is None else high
-    if variable.fixed and variable.value is not None:
-        return max(low, variable.value), min(high, variable.value)
-    return low, high
-
-
-def _name_penalty(model: pyo.ConcreteModel) -> Any:
-    """Give the penalty so far a name, so that it can be found after the next edit."""
-    earlier = pyo.Expression(expr=model.penalty.expr)
-    model.add_component(free_name(model, "earlier_penalty"), earlier)
-    model.penalty.set_value(SumExpression([earlier]))  # alone, += would change `earlier` itself
-    return earlier
-
-
-def _contains(expression: Any, part: Any) -> bool:
-    arguments = getattr(expression, "args", ()) if hasattr(expression, "nargs") else ()
-    return expression is part or any(_contains(argument, part) for argument in arguments)

@@ -5,7 +5,7 @@ Each is called on a model, like any other edit. Names are those of ``coef_``, or
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 import numpy as np
@@ -14,13 +14,40 @@ import pyomo.environ as pyo
 from dritr_models.core.arrays import Array
 from dritr_models.core.checks import check_count, check_number, listing
 from dritr_models.core.errors import EditError
-from dritr_models.formulations.editing import free_name
+from dritr_models.core.space import Label
+from dritr_models.data.arms import find_arm
+from dritr_models.formulations.editing import new_block
+from dritr_models.formulations.rule_block import linear
 
 _ORDINARY_INFLATION = 5.0
 
 
-@dataclass(frozen=True)
-class Bounds:
+@dataclass(frozen=True, repr=False)
+class ArmRecord:
+    """An edit of one arm's score or, by default, of every arm's."""
+
+    arm: Label | None = field(default=None, kw_only=True)
+
+    def __repr__(self) -> str:
+        shown = [part.name for part in fields(self) if part.name not in ("arm", "kind")]
+        if self.arm is not None:
+            shown.append("arm")
+        return f"{type(self).__name__}({', '.join(f'{x}={getattr(self, x)!r}' for x in shown)})"
+
+    def _arms(self, model: pyo.ConcreteModel) -> list[int]:
+        arms = model.origin.space.arms
+        if self.arm is None:
+            return list(range(1, len(arms)))
+        if not (place := find_arm(self.arm, arms, repr(self))):
+            raise EditError(
+                f"{self} names the first arm, whose score is always 0: the others are measured "
+                "against it. Name one of them, or change the order of the arms."
+            )
+        return [place]
+
+
+@dataclass(frozen=True, repr=False)
+class Bounds(ArmRecord):
     """``lower <= coef[name] <= upper``; None leaves a side open."""
 
     name: str
@@ -32,16 +59,12 @@ class Bounds:
         _keep(self, **_sides(self.lower, self.upper))
 
     def __call__(self, model: pyo.ConcreteModel) -> None:
-        variable = _coefficient(model, self.name)
-        # Only ever tighten, so that an earlier edit still holds.
-        if self.lower is not None and (variable.lb is None or self.lower > variable.lb):
-            variable.setlb(self.lower)
-        if self.upper is not None and (variable.ub is None or self.upper < variable.ub):
-            variable.setub(self.upper)
+        for arm in self._arms(model):
+            tighten(_coefficient(model, arm, self.name), self.lower, self.upper)
 
 
-@dataclass(frozen=True)
-class Sign:
+@dataclass(frozen=True, repr=False)
+class Sign(ArmRecord):
     """``coef[name] >= 0`` for "+", or ``<= 0`` for "-"."""
 
     name: str
@@ -53,11 +76,12 @@ class Sign:
             raise EditError(f"A sign is '+' or '-'; got {self.sign!r}.")
 
     def __call__(self, model: pyo.ConcreteModel) -> None:
-        (Bounds(self.name, lower=0) if self.sign == "+" else Bounds(self.name, upper=0))(model)
+        sides = (0, None) if self.sign == "+" else (None, 0)
+        Bounds(self.name, *sides, arm=self.arm)(model)
 
 
-@dataclass(frozen=True)
-class Fix:
+@dataclass(frozen=True, repr=False)
+class Fix(ArmRecord):
     """``coef[name] == value``."""
 
     name: str
@@ -68,11 +92,11 @@ class Fix:
         _keep(self, value=check_number("A fixed coefficient", self.value))
 
     def __call__(self, model: pyo.ConcreteModel) -> None:
-        Bounds(self.name, self.value, self.value)(model)
+        Bounds(self.name, self.value, self.value, arm=self.arm)(model)
 
 
-@dataclass(frozen=True)
-class LinearConstraint:
+@dataclass(frozen=True, repr=False)
+class LinearConstraint(ArmRecord):
     """``lower <= sum(weight * coef[name]) <= upper``."""
 
     weights: Mapping[str, float]
@@ -86,12 +110,13 @@ class LinearConstraint:
             raise EditError("A linear constraint needs at least one weight that is not 0.")
 
     def __call__(self, model: pyo.ConcreteModel) -> None:
-        total = sum(weight * _coefficient(model, name) for name, weight in self.weights.items())
-        model.side_constraints.add((self.lower, total, self.upper))
+        for arm in self._arms(model):
+            total = sum(w * _coefficient(model, arm, name) for name, w in self.weights.items())
+            model.side_constraints.add((self.lower, total, self.upper))
 
 
-@dataclass(frozen=True)
-class Shrink:
+@dataclass(frozen=True, repr=False)
+class Shrink(ArmRecord):
     """Add ``weight * (coef[name] - toward)**2`` to the penalty."""
 
     name: str
@@ -104,11 +129,13 @@ class Shrink:
         _keep(self, weight=weight, toward=check_number("toward", self.toward))
 
     def __call__(self, model: pyo.ConcreteModel) -> None:
-        model.penalty.expr += self.weight * (_coefficient(model, self.name) - self.toward) ** 2
+        for arm in self._arms(model):
+            distance = _coefficient(model, arm, self.name) - self.toward
+            model.penalty.expr += self.weight * distance**2
 
 
-@dataclass(frozen=True)
-class AtMost:
+@dataclass(frozen=True, repr=False)
+class AtMost(ArmRecord):
     """The rule uses at most `count` covariates. All features of one covariate count once.
 
     ::
@@ -129,23 +156,31 @@ class AtMost:
         _keep(self, count=count, limit=check_number("limit", self.limit, above=0))
 
     def __call__(self, model: pyo.ConcreteModel) -> None:
-        parts = model.origin.space.covariates
-        pairs = [(j, covariate) for j, some in enumerate(parts, start=1) for covariate in some]
+        space, theta = model.origin.space, list(model.theta.values())
+        slopes, pairs = {}, []
+        for arm in self._arms(model):
+            for j, covariates in enumerate(space.covariates, start=1):
+                place, in_blocks = (
+                    (arm - 1) * space.size + j,
+                    theta[j : space.rule_width : space.size],
+                )
+                slopes[place] = linear(space.contrasts[arm].tolist(), in_blocks)
+                pairs += [(place, covariate) for covariate in covariates]
         if not pairs:
             return
-        block = _new_block(model, "at_most")
-        inflation = _slope_per_spread(model.origin.space.features[:, 1:])
+        block = new_block(model, "at_most")
+        inflation = _slope_per_spread(space.features[:, 1:])
         big_m = self.limit * max(float(f"{inflation / _ORDINARY_INFLATION:.2g}"), 1.0)
         block.big_m = pyo.Param(initialize=big_m)
         block.used = pyo.Var(list(dict.fromkeys(v for _, v in pairs)), domain=pyo.Binary)
         block.switches = pyo.Constraint(
-            pairs, (1, -1), rule=lambda b, j, v, s: s * model.theta[j] <= big_m * b.used[v]
+            pairs, (1, -1), rule=lambda b, j, v, s: s * slopes[j] <= big_m * b.used[v]
         )
         block.total = pyo.Constraint(expr=pyo.quicksum(block.used.values()) <= self.count)
 
 
-@dataclass(frozen=True)
-class IntegerPoints:
+@dataclass(frozen=True, repr=False)
+class IntegerPoints(ArmRecord):
     """A scorecard: ``coef[name] == step * points[name]``, with whole points up to ±`limit`.
 
     `step` is one number, or one for each name (1 where none is given): ``{"age": 0.1}`` awards
@@ -169,13 +204,16 @@ class IntegerPoints:
             steps = dict.fromkeys(model.features, steps)
         if unknown := [name for name in steps if name not in model.features]:
             raise _unknown_name(model, unknown[0])
-        block = _new_block(model, "scorecard")
-        block.points = pyo.Var(
-            model.features, domain=pyo.Integers, bounds=(-self.limit, self.limit)
-        )
-        block.whole = pyo.Constraint(
-            model.features, rule=lambda b, n: model.coef[n] == steps.get(n, 1.0) * b.points[n]
-        )
+        block = new_block(model, "scorecard")
+        step_of = {
+            _coefficient(model, arm, name).index(): steps.get(name, 1.0)
+            for arm in self._arms(model)
+            for name in model.features
+        }
+        block.points = pyo.Var(list(step_of), domain=pyo.Integers, bounds=(-self.limit, self.limit))
+        block.whole = pyo.Constraint(list(step_of))
+        for key, step in step_of.items():
+            block.whole[key] = model.coef[key] == step * block.points[key]
 
 
 EditRecord = Bounds | Sign | Fix | LinearConstraint | Shrink | AtMost | IntegerPoints
@@ -188,11 +226,20 @@ def _slope_per_spread(features: Array) -> float:
     return math.sqrt((vectors[:, seen] ** 2 / values[seen]).sum(axis=1).max())
 
 
-def _coefficient(model: pyo.ConcreteModel, name: str) -> Any:
+def tighten(variable: Any, lower: float | None, upper: float | None) -> None:
+    """Narrow a variable's bounds and never widen them, so that an earlier edit still holds."""
+    if lower is not None and (variable.lb is None or lower > variable.lb):
+        variable.setlb(lower)
+    if upper is not None and (variable.ub is None or upper < variable.ub):
+        variable.setub(upper)
+
+
+def _coefficient(model: pyo.ConcreteModel, arm: int, name: str) -> Any:
+    label, has_arm_index = model.origin.space.arms[arm], model.intercept.is_indexed()
     if name in model.features:
-        return model.coef[name]
+        return model.coef[label, name] if has_arm_index else model.coef[name]
     if name == "intercept":
-        return model.intercept
+        return model.intercept[label] if has_arm_index else model.intercept
     raise _unknown_name(model, name)
 
 
@@ -201,12 +248,6 @@ def _unknown_name(model: pyo.ConcreteModel, name: str) -> EditError:
         f"An edit names {name!r}, which is not in the rule. Its coefficients are "
         f"{listing(['intercept', *model.features], 30)}. Constant and redundant columns have none."
     )
-
-
-def _new_block(model: pyo.ConcreteModel, name: str) -> pyo.Block:
-    block = pyo.Block()
-    model.add_component(free_name(model, name), block)
-    return block
 
 
 def _keep(record: object, **checked: object) -> None:

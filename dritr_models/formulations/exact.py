@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pyomo.environ as pyo
 
+from dritr_models.core.ambiguity import Ambiguity
 from dritr_models.core.arrays import Array
 from dritr_models.core.errors import InputError
 from dritr_models.core.problems import Penalty, RobustProblem
@@ -19,10 +20,12 @@ from dritr_models.formulations.rule_block import (
 
 MAX_EXACT_ROWS = 20_000
 MARGIN_PER_LIMIT = 1e-4
+"""Well above a solver's tolerance on a binary, which the big-M multiplies by the limit."""
 
 
-def check_exact(row_count: int, c: float, k: float) -> None:
+def check_exact(row_count: int, ambiguity: Ambiguity) -> None:
     """Refuse a problem that has no MILP, or one too large to search."""
+    c, k = ambiguity.c, ambiguity.k
     if c > 1 and math.isfinite(k):
         raise InputError(
             f"The exact rule is a MILP only for c=1 or k=inf; got c={c:g}, k={k:g}. "
@@ -49,34 +52,34 @@ def build_exact(
               -limit <= theta <= limit,  shortfall >= 0,  treat binary
 
     At c = 1 the loss is ``-sum_i w[i] * e[i] * (2 * treat[i] - 1)``. A score of zero would permit
-    any decision, hence the `margin`. `solving.proof` covers the rules that it and the box omit.
+    any decision, hence the `margin`. `algorithms.proof` covers the rules that it and the box omit.
     Decisions do not depend on the rule's scale, so there is no ridge penalty. By default `limit` is
-    twice the start's largest coefficient, and at least 1. `solving.box` widens it for edits.
+    twice the start's largest coefficient, and at least 1. `algorithms.box` widens it for edits.
     """
-    check_exact(len(problem.rows), problem.c, problem.k)
+    check_exact(len(problem.rows), problem.ambiguity)
     model = pyo.ConcreteModel(name="exact")
     add_rule(model, Origin("exact", problem.space, 1.0, len(problem.rows), problem))
     ids = problem.rows.tolist()
     model.rows = pyo.Set(initialize=sorted(ids), dimen=1)
     add_scores(model)
-    features = problem.signed * problem.signed[:, :1]
+    features = problem.features
     model.theta.set_values(dict(enumerate(start.tolist())))
     chosen = dict(zip(ids, (features @ start > 0).astype(int).tolist(), strict=True))
     model.treat = pyo.Var(model.rows, domain=pyo.Binary, initialize=chosen)
     model.decides = pyo.Constraint(model.rows, (1, 0))
     set_limit(model, limit or max(2 * float(np.abs(start).max()), 1.0))
-    effects = dict(zip(ids, problem.effect.tolist(), strict=True))
+    effects = dict(zip(ids, problem.losses[:, 0].tolist(), strict=True))
     harm = {i: -effects[i] * (2 * model.treat[i] - 1) for i in ids}
-    if problem.c > 1:
-        largest = float(problem.stakes[-1])
+    if problem.ambiguity.has_shift:
+        largest = float(problem.losses.max())
         model.eta = pyo.Var(bounds=(-largest, largest))
         model.shortfall = pyo.Var(model.rows, bounds=(0, None))
         model.tail = pyo.Constraint(model.rows, rule=lambda m, i: m.shortfall[i] + m.eta >= harm[i])
-        prices = (problem.c * problem.weights).tolist()
+        prices = (problem.ambiguity.c * problem.weights).tolist()
         loss = model.eta + linear(prices, [model.shortfall[i] for i in ids])
     else:
         loss = pyo.quicksum(w * harm[i] for i, w in zip(ids, problem.weights.tolist(), strict=True))
-    add_penalty(model, Penalty.on_slopes(len(start)))
+    add_penalty(model, Penalty.on_slopes(problem.space))
     add_objective(model, loss)
     return model
 
@@ -94,7 +97,7 @@ def set_limit(model: pyo.ConcreteModel, limit: float) -> None:
             variable.setlb(-limit)
         if earlier is None or variable.ub == earlier:
             variable.setub(limit)
-    features = problem.signed * problem.signed[:, :1]
+    features = problem.features
     for i, row in sorted(zip(problem.rows.tolist(), features.tolist(), strict=True)):
         big = limit * sum(map(abs, row)) + margin
         switched = linear([*row, -big], [*theta, model.treat[i]])

@@ -23,8 +23,6 @@ _IN_PYOMO = {
     **{name: getattr(pyo, name) for name in FUNCTIONS},
     "sum": lambda *terms: pyo.quicksum(terms),
 }
-ARITIES = dict.fromkeys(_IN_PYOMO, 1) | {"sum": None, "multiply": 2, "divide": 2, "power": 2}
-"""Each operation's number of arguments; None for any."""
 _NAMES = {
     nodes.SumExpression: "sum",
     nodes.ProductExpression: "multiply",

@@ -1,127 +1,162 @@
-"""What each edit did to a model, to tell later whether it still holds after changes by hand."""
+"""What an edit changed: the difference between two states of a model.
 
+It tells whether an edit undoes an earlier one, which edits still hold after changes by hand, and
+what an instance must store.
+"""
+
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyomo.environ as pyo
 from pyomo.core.expr import SumExpression
 
 BY_HAND = "changed by hand"
 
-Facts = tuple[Any, ...]
-"""A variable, constraint, expression or parameter, followed by all that defines it."""
 
-# The stored attributes are ten times faster to read than the properties that resolve them.
-_domain = attrgetter("_lb", "_ub", "_domain")
-_READERS = {
-    pyo.Var: lambda part: (part, *_domain(part), part.value if part.fixed else None),
-    pyo.Constraint: lambda part: (part, part.expr),
-    pyo.Expression: lambda part: (part, part.expr),
-    pyo.Objective: lambda part: (part, part.expr, part.sense),
-    pyo.Param: lambda part: (part, part.value),
-}
+class Facts(NamedTuple):
+    """A variable, constraint, expression or parameter, and all that defines it."""
+
+    part: Any
+    formula: Any
+    lower: float | None = None
+    upper: float | None = None
+    integer: bool = False
+    fixed: float | None = None
+    maximise: bool = False
+
+
+State = dict[tuple[str, Any], Facts]
+"""Each part's facts, by its component's name and its index."""
+
+
+def read_state(model: pyo.ConcreteModel, formula_of: Callable[[Any], Any] | None = None) -> State:
+    """The facts of `model`. To compare two models, `formula_of` restates each part as data."""
+    state = {}
+    for kind in (pyo.Var, pyo.Constraint, pyo.Expression, pyo.Objective, pyo.Param):
+        # An active constraint can use the variables of a block that is switched off.
+        for component in model.component_objects(kind, active=None if kind is pyo.Var else True):
+            if kind is pyo.Param and not component.mutable:
+                continue
+            name = component.name
+            for index, part in component.items():
+                if part.active:
+                    facts = _facts(part, kind)
+                    state[name, index] = (
+                        facts._replace(formula=formula_of(part)) if formula_of else facts
+                    )
+    return state
+
+
+def differences(before: State, after: State) -> State:
+    """The facts in `after` that are new, or are not as they were `before`."""
+    return {
+        key: facts
+        for key, facts in after.items()
+        if key not in before or not _same(before[key], facts)
+    }
 
 
 @dataclass
 class History:
     """A model's state as it was built, and the facts that each edit set, by the edit's name."""
 
-    state: list[Facts]
-    footprints: list[tuple[str, list[Facts]]] = field(default_factory=list)
+    state: State
+    footprints: list[tuple[str, State]] = field(default_factory=list)
 
-    def note(self, model: pyo.ConcreteModel, name: str) -> None:
-        """Credit the edit `name` with all that has changed since the last state."""
-        before, self.state = _by_part(self.state), read_state(model)
-        changed = [facts for facts in self.state if not _same(facts, before.get(id(facts[0]), ()))]
-        self.footprints.append((name, changed))
-
-
-def read_state(model: pyo.ConcreteModel) -> list[Facts]:
-    """The facts of every active part of `model`."""
-    return [
-        read(part)
-        for kind, read in _READERS.items()
-        for component in model.component_objects(kind, active=True)
-        if kind is not pyo.Param or component.mutable
-        for part in component.values()
-        if part.active
-    ]
+    def note(self, model: pyo.ConcreteModel, name: str) -> list[str]:
+        """Credit the edit `name` with the latest changes. Name what it undid of earlier edits."""
+        before, self.state = self.state, read_state(model)
+        undone = [
+            facts.part.name if key in self.state else key[0]
+            for _, footprint in self.footprints
+            for key, facts in footprint.items()
+            if not _holds(facts, self.state.get(key), may_rework=True)
+        ]
+        self.footprints.append((name, differences(before, self.state)))
+        return list(dict.fromkeys(undone))
 
 
-def start_history(model: pyo.ConcreteModel) -> History | None:
-    """The model's history. Only a model with scores can reach a user's hands, and so needs one."""
-    if "_history" not in vars(model) and "score" in vars(model):
+def history_of(model: pyo.ConcreteModel) -> History:
+    """The model's history, which begins at the first call."""
+    if "_history" not in vars(model):
         model._history = History(read_state(model))
-    return vars(model).get("_history")
+    history: History = model._history
+    return history
 
 
 def accept_state(model: pyo.ConcreteModel) -> None:
     """Count the model's present state as built, not as changed by hand."""
-    if history := start_history(model):
-        history.state = read_state(model)
+    history_of(model).state = read_state(model)
 
 
 def is_changed_by_hand(model: pyo.ConcreteModel) -> bool:
-    if "_history" not in vars(model):
-        return False
-    built, now = model._history.state, read_state(model)
-    return len(built) != len(now) or not all(map(_same, built, now))
+    built, now = history_of(model).state, read_state(model)
+    return len(built) != len(now) or bool(differences(built, now))
 
 
 def edits_in_force(model: pyo.ConcreteModel, claimed: tuple[str, ...]) -> tuple[str, ...]:
     """`claimed` or, after a change by hand, those of them that surely hold, and then `BY_HAND`."""
     if not is_changed_by_hand(model):
         return claimed
-    now = _by_part(read_state(model))
+    now = read_state(model)
     held = [
         name
-        for name, footprint in model._history.footprints
-        if name in claimed and all(_holds(facts, now.get(id(facts[0]))) for facts in footprint)
+        for name, footprint in history_of(model).footprints
+        if name in claimed and all(_holds(facts, now.get(key)) for key, facts in footprint.items())
     ]
     return (*held, BY_HAND)
 
 
-def _by_part(state: list[Facts]) -> dict[int, Facts]:
-    return {id(facts[0]): facts for facts in state}
+def _facts(part: Any, kind: type) -> Facts:
+    if kind is pyo.Var:
+        (lower, upper), fixed = part.bounds, part.value if part.fixed else None
+        return Facts(part, part, lower, upper, part.is_integer(), fixed)
+    if kind is pyo.Param:
+        return Facts(part, part, fixed=part.value)
+    return Facts(part, part.expr, maximise=kind is pyo.Objective and part.sense == pyo.maximize)
 
 
 def _same(first: Facts, second: Facts) -> bool:
     """Equality, but without ``==`` on expressions, which would build a constraint."""
-    if len(first) != len(second):
+    a, b = first.formula, second.formula
+    return (a is b or (_is_data(a) and _is_data(b) and a == b)) and first[2:] == second[2:]
+
+
+def _is_data(formula: Any) -> bool:
+    return isinstance(formula, int | float | tuple)
+
+
+def _holds(then: Facts, now: Facts | None, *, may_rework: bool = False) -> bool:
+    """Whether a part is as an edit left it, or has only been tightened or added to.
+
+    With `may_rework`, a parameter may have a new value, and a term may sit inside a larger one.
+    """
+    if now is None or now.part is not then.part:
         return False
-    for a, b in zip(first, second, strict=True):
-        if a is not b and not (_is_number(a) and _is_number(b) and a == b):
-            return False
-    return True
+    if _same(then, now):
+        return True
+    if now.part.ctype is pyo.Var:
+        (low, high), (least, most) = _range(then), _range(now)
+        return low <= least and most <= high and (now.integer or not then.integer)
+    if now.part.ctype in (pyo.Expression, pyo.Objective):
+        kept = _terms(then.formula) <= _terms(now.formula, may_rework)
+        return kept and then.maximise == now.maximise
+    return may_rework and now.part.ctype is pyo.Param
 
 
-def _is_number(fact: Any) -> bool:
-    return isinstance(fact, int | float)
+def _range(facts: Facts) -> tuple[float, float]:
+    lows = [x for x in (facts.lower, facts.fixed) if x is not None]
+    highs = [x for x in (facts.upper, facts.fixed) if x is not None]
+    return max(lows, default=-math.inf), min(highs, default=math.inf)
 
 
-def _holds(then: Facts, now: Facts | None) -> bool:
-    """Whether a part is as an edit left it, or has only been tightened or added to."""
-    if now is None or _same(then, now):
-        return now is not None
-    part = then[0]
-    if part.ctype is pyo.Var:
-        _, low, high, domain, fixed = then
-        least, most = (part.value, part.value) if part.fixed else part.bounds
-        return (
-            domain is part.domain
-            and (fixed is None or least == most == fixed)
-            and (low is None or (least is not None and least >= pyo.value(low)))
-            and (high is None or (most is not None and most <= pyo.value(high)))
-        )
-    is_formula = part.ctype in (pyo.Expression, pyo.Objective) and then[2:] == now[2:]
-    return is_formula and _terms(then[1]) <= _terms(now[1])
-
-
-def _terms(expression: Any) -> set[int]:
-    """The identities of the terms that an expression adds up."""
-    if isinstance(expression, SumExpression):
-        return set().union(*map(_terms, expression.args))
-    if pyo.is_potentially_variable(expression) and expression.is_named_expression_type():
-        return _terms(expression.expr)
-    return set() if _is_number(expression) else {id(expression)}
+def _terms(expression: Any, inner: bool = False) -> set[int]:
+    """The identities of the terms that an expression adds up; with `inner`, their parts too."""
+    if not pyo.is_potentially_variable(expression):
+        return set()
+    if isinstance(expression, SumExpression) or expression.is_named_expression_type():
+        return set().union(*(_terms(term, inner) for term in expression.args))
+    parts = expression.args if inner and expression.is_expression_type() else ()
+    return {id(expression)}.union(*(_terms(part, inner) for part in parts))

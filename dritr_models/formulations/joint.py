@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 
-from dritr_models.core.problems import RobustProblem, conjugate
+from dritr_models.core.problems import RobustProblem
 from dritr_models.core.risk import RampRisk
 from dritr_models.formulations.rule_block import (
     Origin,
@@ -42,7 +42,8 @@ def build_joint(start: RampRisk) -> pyo.ConcreteModel:
     ids = problem.rows.tolist()
     model.rows = pyo.Set(initialize=sorted(ids), dimen=1)
     add_scores(model)
-    theta, signed = list(model.theta.values()), dict(zip(ids, problem.signed.tolist(), strict=True))
+    theta = list(model.theta.values())
+    signed = dict(zip(ids, problem.pairs.signed.rows(slice(None)).tolist(), strict=True))
     model.margin = pyo.Var(
         model.rows, initialize=dict(zip(ids, start.margin.tolist(), strict=True))
     )
@@ -50,8 +51,8 @@ def build_joint(start: RampRisk) -> pyo.ConcreteModel:
         model.rows, rule=lambda m, i: m.margin[i] == linear(signed[i], theta)
     )
     model.wrong = pyo.Expression(model.rows, rule=lambda m, i: _ramp(m.margin[i]) / 2)
-    if problem.c == 1:
-        prices = zip(ids, (problem.weights * problem.stakes).tolist(), strict=True)
+    if not problem.ambiguity.has_shift:
+        prices = zip(ids, (problem.weights * problem.pairs.stakes).tolist(), strict=True)
         loss = pyo.quicksum(price * (2 * model.wrong[i] - 1) for i, price in prices)
     else:
         loss = _add_worst_case(model, problem, start)
@@ -61,8 +62,12 @@ def build_joint(start: RampRisk) -> pyo.ConcreteModel:
 
 
 def _add_worst_case(model: pyo.ConcreteModel, problem: RobustProblem, start: RampRisk) -> Any:
-    c, k, power, ids = problem.c, problem.k, conjugate(problem.k), problem.rows.tolist()
-    stakes, largest = dict(zip(ids, problem.stakes.tolist(), strict=True)), problem.stakes[-1]
+    ambiguity, ids = problem.ambiguity, problem.rows.tolist()
+    c, k, power = ambiguity.c, ambiguity.k, ambiguity.power
+    stakes, largest = (
+        dict(zip(ids, problem.pairs.stakes.tolist(), strict=True)),
+        problem.losses.max(),
+    )
     lowest_eta = float(-largest * (c + 1) / (c - 1))
     model.eta = pyo.Var(bounds=(lowest_eta, float(largest)), initialize=start.dual.eta)
     # The upper bound keeps the excess of a row with no chance of that loss from drifting away.

@@ -7,10 +7,10 @@ import numpy as np
 import pyomo.environ as pyo
 from numpy.typing import ArrayLike
 
+from dritr_models.core.ambiguity import worst_case
 from dritr_models.core.errors import InputError
-from dritr_models.core.worst_case import worst_case
-from dritr_models.data.rules import Rule
 from dritr_models.formulations.rule_block import linear
+from dritr_models.rules.rule import Rule
 
 
 def build_worst_case(

@@ -1,6 +1,6 @@
 """The components that every model shares: the rule, its penalty and the objective."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -11,8 +11,9 @@ from pyomo.core.base.var import IndexedVar
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
 
 from dritr_models.core.errors import EditError
-from dritr_models.core.problems import ConvexProblem, Penalty, RobustProblem, RuleSpace
-from dritr_models.data.rules import Rule
+from dritr_models.core.problems import ConvexProblem, Penalty, RobustProblem
+from dritr_models.core.space import RuleSpace
+from dritr_models.rules.rule import Rule
 
 _SEALED = ("features", "coef", "intercept", "theta", "tie", "penalty", "side_constraints", "score")
 
@@ -62,7 +63,7 @@ def linear(coefficients: Iterable[float], variables: Iterable[Any]) -> LinearExp
     return LinearExpression(list(map(MonomialTermExpression, terms)))
 
 
-def add_rule(model: pyo.ConcreteModel, origin: Origin, extra_names: Sequence[str] = ()) -> None:
+def add_rule(model: pyo.ConcreteModel, origin: Origin) -> None:
     """Declare the rule, in the user's units and in the standardised ones that the rows use.
 
     With each feature's centre m and spread s, the outcome's unit u, and t = mixing @ theta::
@@ -70,34 +71,40 @@ def add_rule(model: pyo.ConcreteModel, origin: Origin, extra_names: Sequence[str
         t[j] = s[j] * coef[j] / u                           tie[j]
         t[0] = intercept / u + sum_j m[j] / s[j] * t[j]     tie[0]
 
-    t is `theta` itself, but within a category or a term that is penalised.
-    `theta` goes on with any coefficients that are not part of the rule.
+    t is `theta` itself, but within a category or a term that is penalised. From three arms on,
+    `coef` and `intercept` have an arm's label as their first index, and the first arm's are tied
+    to 0. `theta` goes on with any coefficients that are not part of the rule.
     """
     space = origin.space
     model.origin = origin
     model.features = pyo.Set(initialize=space.names, dimen=1)
-    model.coef = _Coefficients(model.features, doc="the rule's coefficients, in original units")
-    model.intercept = pyo.Var(doc="the rule's intercept, in original units")
-    model.theta = _Coefficients(
-        range(space.size + len(extra_names)), doc="standardised coefficients"
+    model.arms = pyo.Set(initialize=space.arms, dimen=1)
+    by_arm = [model.arms] if len(space.arms) > 2 else []
+    model.coef = _Coefficients(
+        *by_arm, model.features, doc="the rule's coefficients, in original units"
     )
-    theta = list(model.theta.values())[: space.size]
+    intercept = _Coefficients if by_arm else pyo.Var
+    model.intercept = intercept(*by_arm, doc="the rule's intercept, in original units")
+    model.theta = _Coefficients(range(space.width), doc="standardised coefficients")
     mixing = np.eye(space.size) if space.mixing is None else space.mixing
-    parts = np.vstack([mixing[0] - (space.center / space.spread) @ mixing[1:], mixing[1:]])
-    sizes, ties = (np.append(1.0, space.spread) / space.unit).tolist(), []
-    for size, variable, part in zip(sizes, rule_variables(model), parts, strict=True):
+    block = np.vstack([mixing[0] - (space.center / space.spread) @ mixing[1:], mixing[1:]])
+    parts, ties = np.kron(space.contrasts[named_arms(space)], block), []
+    for variable, size, part in zip(rule_variables(model), rule_sizes(space), parts, strict=True):
         used = np.flatnonzero(part).tolist()
-        ties.append(linear([size, *(-part[used]).tolist()], [variable, *(theta[j] for j in used)]))
-    model.tie = pyo.Constraint(range(space.size), rule=lambda _, j: (ties[j], 0.0))
+        theta = [model.theta[j] for j in used]
+        ties.append(linear([1 / size, *(-part[used]).tolist()], [variable, *theta]))
+    model.tie = pyo.Constraint(range(len(ties)), rule=lambda _, j: (ties[j], 0.0))
     model.side_constraints = pyo.ConstraintList(doc="the user's constraints")
 
 
 def add_scores(model: pyo.ConcreteModel) -> None:
-    """Name each patient's score, for edits: ``score[i] = intercept + coef @ x[i]``."""
-    space = model.origin.space
-    theta = list(model.theta.values())[: space.size]
-    rows = dict(zip(space.patients.tolist(), (space.unit * space.features).tolist(), strict=True))
-    model.score = pyo.Expression(list(rows), rule=lambda _, i: linear(rows[i], theta))
+    """Name each patient's score, for edits: ``score[i]``, or from three arms ``score[i, arm]``."""
+    space, patients = model.origin.space, model.origin.space.patients.tolist()
+    theta = list(model.theta.values())[: space.rule_width]
+    rows = np.kron(space.contrasts[named_arms(space)], space.unit * space.features).tolist()
+    keys = patients if len(space.arms) == 2 else [(i, arm) for arm in space.arms for i in patients]
+    scores = {key: linear(row, theta) for key, row in zip(keys, rows, strict=True)}
+    model.score = pyo.Expression(keys, rule=scores)
 
 
 def add_penalty(model: pyo.ConcreteModel, penalty: Penalty) -> None:
@@ -124,9 +131,24 @@ def add_objective(model: pyo.ConcreteModel, loss: Any) -> None:
     model.origin.definitions = _definitions(model)
 
 
+def named_arms(space: RuleSpace) -> slice:
+    """The arms whose scores a model names. Of two, the second's says it all."""
+    return slice(1 if len(space.arms) == 2 else 0, None)
+
+
 def rule_variables(model: pyo.ConcreteModel) -> list[Any]:
-    """The intercept and coefficients in original units, in the order of `tie`."""
-    return [model.intercept, *model.coef.values()]
+    """Each named arm's intercept and coefficients in original units, in the order of `tie`."""
+    coef, count = list(model.coef.values()), len(model.features)
+    return [
+        variable
+        for a, intercept in enumerate(model.intercept.values())
+        for variable in (intercept, *coef[a * count : (a + 1) * count])
+    ]
+
+
+def rule_sizes(space: RuleSpace) -> list[float]:
+    """The natural size of each of `rule_variables`."""
+    return [space.unit, *(space.unit / space.spread).tolist()] * len(space.arms[named_arms(space)])
 
 
 def check_definitions(model: pyo.ConcreteModel) -> None:

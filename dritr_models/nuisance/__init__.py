@@ -1,1 +1,1 @@
-"""Cross-fitted propensity, outcome and effect models."""
+"""From a `Trial` to its `Rewards`: propensity, outcome, effect and shift models."""

@@ -21,14 +21,14 @@ def weight_for_dropout(trial: Trial) -> Trial:
         return trial
     covariates = trial.neutral(table.features(trial.encoding))
     chance = np.ones(len(covariates))
-    for arm in (0, 1):
-        rows = table.treated == arm
+    for arm in range(len(trial.arms)):
+        rows = table.arm == arm
         if table.lost[rows].any():
             observed = 1.0 - table.lost[rows]
             chance[rows] = fit_logistic(
                 covariates[rows], observed, table.weights[rows], None
             ).values
-    in_trial = ~np.isnan(table.treated)
+    in_trial = table.arm >= 0
     hidden = np.average(chance[in_trial] < LOWEST_CHANCE, weights=table.weights[in_trial])
     if hidden > 0.1:
         raise InputError(

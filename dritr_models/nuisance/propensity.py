@@ -1,4 +1,4 @@
-"""Each patient's chance of the second arm: used exactly if known, and otherwise estimated."""
+"""Each patient's chance of each arm: used exactly if known, and otherwise estimated."""
 
 import math
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ _DOUBT = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class Chance:
+class Propensity:
     """Fitted probabilities."""
 
     values: Array
@@ -32,13 +32,18 @@ class Chance:
     notes: tuple[str, ...] = ()
 
 
-def find_propensity(trial: Trial, folds: Index | None = None) -> Chance:
+def find_propensity(trial: Trial, folds: Index | None = None) -> Propensity:
     """The known propensity, or a logistic estimate that is cross-fitted if `folds` are given."""
     if trial.propensity is not None:
-        return Chance(trial.propensity)
+        return Propensity(trial.propensity)
     check_arms_mix(trial)
-    fitted = fit_logistic(trial.neutral_features, trial.treated, trial.weights, folds)
-    extreme = np.minimum(fitted.values, 1 - fitted.values) < CLIP
+    features, received = trial.neutral_features, 1.0 * trial.received.T
+    fits = [fit_logistic(features, x, trial.weights, folds) for x in received[len(received) == 2 :]]
+    values = np.array([fit.values for fit in fits]).T
+    if len(received) == 2:
+        values = np.column_stack([1 - values, values])
+    extreme = (values / values.sum(axis=1, keepdims=True)).min(axis=1) < CLIP
+    values = values.clip(CLIP, 1 - CLIP)
     share = float(trial.weights @ extreme / len(trial))
     if share > _MOST_CLIPPED and trial.whole is None:
         raise OverlapError(
@@ -47,12 +52,11 @@ def find_propensity(trial: Trial, folds: Index | None = None) -> Chance:
             "could have had either arm, or give the known propensity."
         )
     note = f"Poor overlap: {extreme.sum():,} estimated propensities were clipped to [0.01, 0.99]."
-    return replace(
-        fitted, values=fitted.values.clip(CLIP, 1 - CLIP), notes=(note,) if share else ()
-    )
+    values /= values.sum(axis=1, keepdims=True)
+    return replace(fits[-1], values=values, notes=(note,) if share else ())
 
 
-def fit_logistic(features: Array, event: Array, weights: Array, folds: Index | None) -> Chance:
+def fit_logistic(features: Array, event: Array, weights: Array, folds: Index | None) -> Propensity:
     """A logistic regression that is shrunk as far as the evidence allows.
 
     The levels of each category share a prior variance, so many small sites count together if they
@@ -79,7 +83,7 @@ def fit_logistic(features: Array, event: Array, weights: Array, folds: Index | N
         assert folds is not None
         rows, held = training[folds[training] != fold], folds == fold
         logit[held] = design[held] @ model.refit(design[rows], event[rows], weights[rows]).theta
-    return Chance(expit(logit), design[:, model.prior.live], model.prior.ridge)
+    return Propensity(expit(logit), design[:, model.prior.live], model.prior.ridge)
 
 
 def _categories(features: Array) -> Index:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from dritr_models.inference.verdict import decimals
+from dritr_models.evaluation.verdict import decimals
 
 
 @dataclass(frozen=True)

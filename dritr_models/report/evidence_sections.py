@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import pandas as pd
 
 from dritr_models.core.radii import describe_radius
-from dritr_models.inference.curves import FEWEST_EFFECTIVE
-from dritr_models.inference.evaluation import Evaluation
-from dritr_models.inference.values import GAINS
-from dritr_models.inference.verdict import arm_names
+from dritr_models.evaluation.curves import FEWEST_EFFECTIVE
+from dritr_models.evaluation.evaluation import Evaluation
+from dritr_models.evaluation.values import GAINS
+from dritr_models.evaluation.verdict import arm_names
 from dritr_models.report.blocks import (
     Aside,
     Block,
@@ -67,7 +67,7 @@ def _verdicts(evaluation: Evaluation, place: str) -> Iterator[Block]:
 def values(findings: Findings, in_full: bool) -> Iterator[Block]:
     if (evaluation := findings.evaluation) is None:
         return
-    trial, cost = evaluation.held.trial, evaluation.held.cost
+    trial, cost = evaluation.held.trial, evaluation.settings.get("cost") or 0.0
     outcome, second = trial.sources["y"], arm_names(trial.arms)[1]
     where = " in the trial's population" * (findings.calibration is not None)
     charge = f", with {number(trial.direction * -cost)} added for each patient given {second}"
@@ -98,12 +98,12 @@ def _labels(evaluation: Evaluation) -> dict[str, str]:
 
 @section("If the patients differ from the trial's")
 def worst_case(findings: Findings, in_full: bool) -> Iterator[Block]:
-    (own_c, k), evaluation = findings.radius, findings.evaluation
+    own_c, k, evaluation = findings.ambiguity.c, findings.ambiguity.k, findings.evaluation
     if evaluation is None or not (in_full or own_c > 1):
         return
     c = own_c if own_c > 1 else _MODEST_SHIFT
     outcome = evaluation.held.trial.sources["y"]
-    net = ", net of the cost," * bool(evaluation.held.cost)
+    net = ", net of the cost," * bool(evaluation.held.trial.costs.any())
     lead = f"Mean {outcome}{net} in the worst population for each policy within c = {c:.3g}."
     yield lead
     if own_c == 1:  # otherwise the section on the rule has said it
@@ -154,7 +154,7 @@ def budget(findings: Findings, in_full: bool) -> Iterator[Block]:
     own, evaluation = findings.rule.settings.get("budget"), findings.evaluation
     if evaluation is None or not (in_full or own is not None):
         return
-    shares = sorted({*_BUDGETS, *([float(own)] if own else [])})
+    shares = sorted({*_BUDGETS, *([own] if isinstance(own, float) and own else [])})
     curve, (first, second) = evaluation.budget_curve(shares), arm_names(findings.trial.arms)
     yield (
         f"The gain over giving everyone {first}, if {second} goes to a share of patients at random "
@@ -175,7 +175,7 @@ def budget(findings: Findings, in_full: bool) -> Iterator[Block]:
 @section("Diagnostics")
 def diagnostics(findings: Findings, in_full: bool) -> Iterator[Block]:
     evaluation, stability = findings.evaluation, findings.stability
-    varies = evaluation is not None and evaluation.held.propensity.std() > 1e-9
+    varies = evaluation is not None and evaluation.held.propensity.std(axis=0).max() > 1e-9
     if evaluation is not None:
         yield f"Overlap. {evaluation.overlap}"
         if evaluation.held.trial.propensity is None:

@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
+from dritr_models.core.ambiguity import Ambiguity
 from dritr_models.core.arrays import Array
 from dritr_models.core.errors import InputError
-from dritr_models.data.rules import Rule
 from dritr_models.data.trial import Trial
-from dritr_models.inference.curves import radii_around, radius_of
-from dritr_models.inference.diagnostics import Stability
-from dritr_models.inference.evaluation import Evaluation
-from dritr_models.inference.procedure import encoded_scores, final_estimator
-from dritr_models.inference.scoring import cost_of
-from dritr_models.inference.verdict import Verdict
+from dritr_models.evaluation.curves import ambiguity_of, radii_around
+from dritr_models.evaluation.diagnostics import Stability
+from dritr_models.evaluation.evaluation import Evaluation
+from dritr_models.evaluation.procedure import final_estimator
+from dritr_models.evaluation.verdict import Verdict
+from dritr_models.rules.rule import Rule
 
 _PIPED = "The rule's coefficients apply to the columns as its pipeline transforms them."
 
@@ -29,7 +29,7 @@ class Findings:
     rule: Rule
     trial: Trial
     scores: Array
-    """The rule's score for each row of `trial`."""
+    """The rule's scores for each row of `trial`, a column for each arm."""
     estimator: Any = None
     """The estimator that was fitted on `trial`; None for a saved rule on fresh rows."""
     evaluation: Evaluation | None = None
@@ -67,13 +67,13 @@ class Findings:
             trial, scores, estimator = evaluation.held.trial, evaluation.held.rule_scores[0], None
         else:
             trial, estimator, notes = subject.trial_, subject, (*subject.notes_, *notes)
-            scores = encoded_scores(rule, trial.encoding, trial.features)
+            scores = rule.policy.encoded_scores(trial.encoding, trial.features)
         notes = tuple(dict.fromkeys((*notes, *(evaluation.notes if evaluation else ()))))
         return cls(rule, trial, scores, estimator, evaluation, notes=notes, **more)
 
     @property
-    def radius(self) -> tuple[float, float]:
-        return radius_of(self.rule.settings)
+    def ambiguity(self) -> Ambiguity:
+        return ambiguity_of(self.rule.settings)
 
     @property
     def calibration(self) -> Any:
@@ -94,8 +94,8 @@ class Findings:
         scores, weights, table = self.scores, self.trial.weights, self.trial.table
         if table is not None and self.estimator is not None:
             encoding, weights = self.trial.encoding, table.weights
-            scores = encoded_scores(self.rule, encoding, table.features(encoding))
-        return len(scores), float(np.average(scores > 0, weights=weights))
+            scores = self.rule.policy.encoded_scores(encoding, table.features(encoding))
+        return len(scores), float(np.average(scores.argmax(axis=1) > 0, weights=weights))
 
     def as_dict(self) -> dict[str, Any]:
         """The findings as plain values, for JSON."""
@@ -113,7 +113,7 @@ class Findings:
             "coef": rule.coef.to_dict(),
             "settings": rule.settings,
             "rows": len(self.trial),
-            "treated": (self.scores > 0).sum(),
+            "treated": (self.scores.argmax(axis=1) > 0).sum(),
             "share_treated": self.treated_in_table[1],
             "solution": {key: value for key, value in record.items() if key != "log"},
             "notes": self.notes,
@@ -133,7 +133,7 @@ class Findings:
         return result
 
     def _evidence(self, evaluation: Evaluation) -> dict[str, Any]:
-        c, k = self.radius
+        c, k = self.ambiguity.c, self.ambiguity.k
         evidence = {
             "method": "cross-fitted" if evaluation.held.is_cross_fitted else "fresh data",
             "verdict": _verdict(evaluation.verdict),
@@ -158,11 +158,11 @@ def _differences(subject: Any, rule: Rule, evaluation: Evaluation) -> list[str]:
     same = {
         "direction": judged.higher_is_better == rule.higher_is_better,
         "arms": (evaluation.rule or judged).arms == rule.arms,
-        "cost": evaluation.held.cost == cost_of(rule),
+        "cost": evaluation.settings.get("cost") == rule.settings.get("cost"),
         "budget": evaluation.settings.get("budget") == rule.settings.get("budget"),
     }
     if (fixed := evaluation.rule) is not None:
-        same["coefficients"] = fixed.intercept == rule.intercept and fixed.coef.equals(rule.coef)
+        same["coefficients"] = fixed.policy == rule.policy
     elif (procedure := evaluation.procedure) is not None:
         same["rows"] = np.array_equal(np.sort(judged.outcome), np.sort(subject.trial_.outcome))
         if procedure.table is None:  # a search may choose another method

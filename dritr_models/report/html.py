@@ -13,10 +13,10 @@ from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.text import Text
 
 import dritr_models
-from dritr_models.data.documents import FilePath, write_text
-from dritr_models.inference.diagnostics import Stability
-from dritr_models.inference.evaluation import Evaluation
-from dritr_models.inference.verdict import arm_names
+from dritr_models.evaluation.diagnostics import Stability
+from dritr_models.evaluation.evaluation import Evaluation
+from dritr_models.evaluation.verdict import arm_names
+from dritr_models.files.documents import FilePath, write_text
 from dritr_models.report import evidence_sections, path_plot, plots, rule_sections
 from dritr_models.report.blocks import Plot, Section
 from dritr_models.report.findings import Findings

@@ -8,9 +8,9 @@ from matplotlib.ticker import NullFormatter
 
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import InputError
-from dritr_models.estimators.judging import Calibration
-from dritr_models.estimators.rule_path import RulePath
-from dritr_models.inference.shift import read_target
+from dritr_models.methods.calibration.judging import Calibration
+from dritr_models.methods.calibration.path import RulePath
+from dritr_models.nuisance.shift import read_target
 from dritr_models.report.plots import axes_or_new, plain_text
 
 _MOST_NAMED = 6

@@ -1,6 +1,7 @@
 """Plots of an evaluation. Each draws on `ax`, or on new axes, and returns the axes."""
 
 from collections.abc import Callable
+from dataclasses import astuple
 from functools import wraps
 from textwrap import fill
 from typing import Any, ParamSpec
@@ -11,12 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from dritr_models.core.arrays import Array
-from dritr_models.data.arms import Arms
-from dritr_models.inference.curves import radii_around
-from dritr_models.inference.diagnostics import FIRM, Stability
-from dritr_models.inference.evaluation import Evaluation
-from dritr_models.inference.values import GAINS
-from dritr_models.inference.verdict import arm_names
+from dritr_models.core.space import Arms
+from dritr_models.evaluation.curves import radii_around
+from dritr_models.evaluation.diagnostics import FIRM, Stability
+from dritr_models.evaluation.evaluation import Evaluation
+from dritr_models.evaluation.values import GAINS
+from dritr_models.evaluation.verdict import arm_names
 
 _RULE, _SECOND, _FIRST, _GUIDE = "#0b6aa2", "#d9730d", "#6b7785", "#3d4752"
 _Arguments = ParamSpec("_Arguments")
@@ -65,7 +66,7 @@ def plot_worst_case(
 
     `radius` is the (c, k) to mark; by default the rule's own.
     """
-    ax, (c, k) = axes_or_new(ax), radius or evaluation.radius
+    ax, (c, k) = axes_or_new(ax), radius or astuple(evaluation.ambiguity)
     curve, trial = evaluation.worst_case(radii_around(c), k), evaluation.held.trial
     if c > 1:
         ax.axvline(c, color=_GUIDE, lw=0.8, ls=":")
@@ -120,7 +121,7 @@ def plot_overlap(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     """The chance of the second arm, among those who got each arm."""
     ax, held = axes_or_new(ax), evaluation.held
     names = list(map(_short, arm_names(held.trial.arms)))
-    groups = [held.propensity[held.trial.treated == arm] for arm in (0, 1)]
+    groups = [held.propensity[held.trial.arm == arm, 1] for arm in (0, 1)]
     _histograms(ax, groups, np.linspace(0, 1, 40), [f"got {name}" for name in names], alpha=0.6)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set_xlabel(f"Chance of {names[1]}")

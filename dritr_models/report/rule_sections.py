@@ -1,6 +1,5 @@
 """The sections on the rule itself: what it says, who it treats, and how it was found."""
 
-import textwrap
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,10 +9,9 @@ from dritr_models.core.arrays import Array
 from dritr_models.core.radii import describe_radius
 from dritr_models.core.solution import Solution
 from dritr_models.data.missing_codes import EVERY_COLUMN
-from dritr_models.data.rules import Rule
-from dritr_models.inference.curves import radius_of
-from dritr_models.inference.diagnostics import covariate_means
-from dritr_models.inference.verdict import arm_names, decimals
+from dritr_models.evaluation.curves import ambiguity_of
+from dritr_models.evaluation.diagnostics import covariate_means
+from dritr_models.evaluation.verdict import arm_names, decimals
 from dritr_models.report.blocks import (
     Aside,
     Block,
@@ -26,6 +24,7 @@ from dritr_models.report.blocks import (
     section,
 )
 from dritr_models.report.findings import Findings
+from dritr_models.rules.rule import Rule
 
 _FLAT = 1e-4
 """Scores whose range is under this share of their size differ by the solver's rounding alone."""
@@ -42,21 +41,21 @@ _FORMS = {
 
 def state_rule(rule: Rule, scores: Array | None = None) -> Iterator[Block]:
     """What a rule says. Patients' `scores` show whether it tells any of them apart."""
-    names, (c, k) = arm_names(rule.arms), radius_of(rule.settings)
+    names, ambiguity = arm_names(rule.arms), ambiguity_of(rule.settings)
     one_arm = None
     if scores is not None and (scores > 0).all() == (scores > 0).any():
         one_arm = names[int(scores[0] > 0)]
-    if not any(rule.coefficients):
+    if not rule.policy.needs:
         yield f"The rule gives everyone {names[rule.intercept > 0]}."
     elif one_arm and scores is not None and np.ptp(scores) <= _FLAT * abs(scores[0]):
         yield f"The rule gives everyone {one_arm}."
     else:
         yield from [f"The rule gives every one of these patients {one_arm}."] * bool(one_arm)
         yield f"Recommend {names[1]} if the score is above 0, otherwise {names[0]}."
-        yield Formula(textwrap.dedent(repr(rule).partition("\n\n")[2]))
+        yield Formula(rule.policy.describe(rule.arms)[1])
     yield f"It aims for {rule.aim}. {rule.direction}{_limits(rule)}"
-    if c > 1:
-        yield describe_radius(c, k)
+    if ambiguity.has_shift:
+        yield describe_radius(ambiguity.c, ambiguity.k)
     if rule.edits:
         yield f"Edits: {'; '.join(rule.edits)}."
     if reason := rule.settings.get("loss_reason"):
@@ -66,7 +65,7 @@ def state_rule(rule: Rule, scores: Array | None = None) -> Iterator[Block]:
 @section("The rule")
 def the_rule(findings: Findings, in_full: bool) -> Iterator[Block]:
     rule = findings.rule
-    yield from state_rule(rule, findings.scores)
+    yield from state_rule(rule, findings.scores[:, 1])
     if (summary := findings.coefficients) is not None:
         yield summary.description.replace(f" It aims for {rule.aim}.", "")  # said just above
         yield Table(_coefficient_cells(summary.table, summary.level))
@@ -93,7 +92,7 @@ def calibration(findings: Findings, in_full: bool) -> Iterator[Block]:
 
 @section("Who it treats")
 def who_it_treats(findings: Findings, in_full: bool) -> Iterator[Block]:
-    trial, treats = findings.trial, findings.scores > 0
+    trial, treats = findings.trial, findings.scores[:, 1] > 0
     (first, second), (total, share) = arm_names(trial.arms), findings.treated_in_table
     trial_is_weighted = bool(np.ptp(trial.weights))
     whose = "the trial's" if findings.calibration is not None else "the"
@@ -109,7 +108,7 @@ def who_it_treats(findings: Findings, in_full: bool) -> Iterator[Block]:
     groups = {second: treats.astype(float), first: (~treats).astype(float)}
     yield Table(by_row(covariate_means(trial, groups)))
     caption = "Patients near 0 are close calls."
-    yield Plot("plot_scores", (findings.scores, trial.arms), caption)
+    yield Plot("plot_scores", (findings.scores[:, 1], trial.arms), caption)
 
 
 @section("The data")
@@ -118,7 +117,7 @@ def the_data(findings: Findings, in_full: bool) -> Iterator[Block]:
     facts = {"Patients analysed": f"{len(trial):,}"}
     if "treatment" in sources:
         counts = [
-            f"{np.sum(trial.treated == j):,} got {x}" for j, x in enumerate(arm_names(trial.arms))
+            f"{np.sum(trial.arm == j):,} got {x}" for j, x in enumerate(arm_names(trial.arms))
         ]
         facts["Arms"] = " and ".join(counts)
     roles = {"y": "Outcome", "event": "Event", "treatment": "Treatment column"}

@@ -4,10 +4,10 @@ import textwrap
 from collections.abc import Iterable
 
 from dritr_models.core.solution import Solution
-from dritr_models.data.rules import Rule
 from dritr_models.report import evidence_sections, rule_sections
 from dritr_models.report.blocks import Aside, Block, Formula, Headline, Plot, Table
 from dritr_models.report.findings import Findings
+from dritr_models.rules.rule import Rule
 
 _SECTIONS = (
     evidence_sections.verdict,

@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import InputError
-from dritr_models.data.documents import FilePath
-from dritr_models.data.files import read_table
 from dritr_models.estimators.base import RuleEstimator
 from dritr_models.estimators.dr_itr import DRITR
 from dritr_models.estimators.q_learning import PenalizedQLearner
 from dritr_models.estimators.residual_weighted import ResidualWeightedITR
+from dritr_models.files.documents import FilePath
+from dritr_models.files.reading import read_table
 from dritr_models.studies.methods import coefficients, paper_calibration, quantile_or_loss
 from dritr_models.studies.plots import draw_dots
 from dritr_models.studies.study import Job, Row, Study, grid

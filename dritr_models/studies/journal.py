@@ -10,7 +10,7 @@ from typing import Literal, Self
 import pydantic
 
 from dritr_models.core.errors import InputError
-from dritr_models.data.documents import FilePath, read_document, write_text
+from dritr_models.files.documents import FilePath, read_document, write_text
 from dritr_models.studies.study import Row
 
 
@@ -38,7 +38,7 @@ class Journal:
         folder = Path(folder)
         header = folder / "study.json"
         if header.exists():
-            found = read_document(header, Settings, kind="study", version=1, max_megabytes=1)
+            found = read_document(header, "study", Settings, [], max_megabytes=1)
             _check_same(folder, found, settings)
         else:
             with _explained(folder):

@@ -14,7 +14,7 @@ from dritr_models.estimators.a_learning import RobustALearner
 from dritr_models.estimators.base import RuleEstimator
 from dritr_models.estimators.calibration import CalibratedDRITR
 from dritr_models.estimators.marginal_quantile import MarginalQuantileITR
-from dritr_models.estimators.rule_path import RulePath
+from dritr_models.methods.calibration.path import RulePath
 
 FOREST = RandomForestRegressor(n_estimators=20, min_samples_leaf=10, max_samples=0.5)
 """In place of the paper's causal forest. Five folds make it 100 trees on doubly robust scores."""
@@ -37,7 +37,7 @@ def paper_calibration(k: float = 2.0, effect_model: Any = FOREST) -> CalibratedD
 
 def coefficients(fitted: RuleEstimator) -> Array:
     """A fitted rule's intercept and slopes, in original units."""
-    return np.array([fitted.rule_.intercept, *fitted.rule_.coefficients])
+    return fitted.rule_.linear.table[1]
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from dritr_models.data.documents import replacing, write_text
+from dritr_models.files.documents import replacing, write_text
 from dritr_models.studies.plots import draw_agreement
 from dritr_models.studies.study import Job, Row, Study, label
 from dritr_models.studies.text import describe

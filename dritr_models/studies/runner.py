@@ -12,7 +12,7 @@ import pandas as pd
 from dritr_models.core.checks import check_choice, check_count
 from dritr_models.core.errors import DritrError, DritrWarning, InputError
 from dritr_models.core.progress import progress
-from dritr_models.data.documents import FilePath
+from dritr_models.files.documents import FilePath
 from dritr_models.studies import STUDIES
 from dritr_models.studies.journal import Journal, Settings
 from dritr_models.studies.results import StudyResult

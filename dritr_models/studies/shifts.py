@@ -18,7 +18,7 @@ from dritr_models.studies.designs import SimulatedTrial
 from dritr_models.studies.methods import FOREST, PathCalibrator, coefficients, paper_calibration
 from dritr_models.studies.plots import draw_curves, draw_heat_maps
 from dritr_models.studies.study import Job, Row, Study, grid, label
-from dritr_models.studies.truth import Population
+from dritr_models.studies.truth import TargetLaw
 
 TRAINING_SIZE = 1000
 CALIBRATION_SIZES = (50, 100)
@@ -34,10 +34,10 @@ class Target:
 
     labels: Row
     draw: Callable[..., SimulatedTrial]
-    make_law: Callable[[], Population]
+    make_law: Callable[[], TargetLaw]
 
     @cached_property
-    def law(self) -> Population:
+    def law(self) -> TargetLaw:
         return self.make_law()
 
     @cached_property
@@ -152,7 +152,7 @@ def _robust_rule(trial: SimulatedTrial, effect: Array, c: float) -> Array:
 def _mean_shifts() -> Shifts:
     def target(mu1: float, mu2: float) -> Target:
         draw = partial(designs.mean_shift, mu=(mu1, mu2))
-        return Target({"mu1": mu1, "mu2": mu2}, draw, partial(Population.mean_shift, (mu1, mu2)))
+        return Target({"mu1": mu1, "mu2": mu2}, draw, partial(TargetLaw.mean_shift, (mu1, mu2)))
 
     def square(means: Sequence[float]) -> list[Target]:
         return [shared(mu1, mu2) for mu2 in reversed(means) for mu1 in means]
@@ -163,7 +163,7 @@ def _mean_shifts() -> Shifts:
 
 def _mixtures() -> Shifts:
     targets = [
-        Target({"p_mix": p}, partial(designs.mixture, p_mix=p), partial(Population.mixture, p))
+        Target({"p_mix": p}, partial(designs.mixture, p_mix=p), partial(TargetLaw.mixture, p))
         for p in (0.1, 0.25, 0.5, 0.75, 0.9)
     ]
     return Shifts(designs.mixture, targets)

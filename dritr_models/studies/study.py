@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from dritr_models.core.checks import check_choice
 from dritr_models.core.errors import InputError
-from dritr_models.data.documents import FilePath
+from dritr_models.files.documents import FilePath
 
 Cell = Mapping[str, Any]
 Row = dict[str, Any]

@@ -22,7 +22,7 @@ _MASS = special.softmax(-(_OFFSETS**2).sum(axis=1) / 2)
 
 
 @dataclass(frozen=True, eq=False)
-class Population:
+class TargetLaw:
     """A test law of Mo, Qi and Liu, as a weighted grid over x1 and x2.
 
     The other covariates are standard normal noise, which is integrated out in closed form.

@@ -16,8 +16,8 @@ import pytest
 from solver_support import INSTANCES, need
 
 from dritr_models import AtMost, Fix, Instance, RobustALearner, solve
-from dritr_models.solving import verified
-from dritr_models.solving.reply import Claim, Reply
+from dritr_models.backends import verified
+from dritr_models.backends.report import SolverReport, Termination
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(60, 5)), columns=list("abcde"))
@@ -82,14 +82,16 @@ def test_a_local_solver_proves_nothing_of_a_non_convex_integer_model(reports_a_b
         x = np.zeros(len(form.variables))  # a point that is feasible, and far from the best
         form.load_values(x)
         height = form.objective_scale * pyo.value(form.objective)
-        return Reply(Claim.OPTIMAL, "optimal", x, 0.0, "", height if reports_a_bound else None)
+        return SolverReport(
+            Termination.OPTIMAL, "optimal", x, 0.0, "", height if reports_a_bound else None
+        )
 
     model = Instance.load(INSTANCES / "lp-median.json").build_model()
     model.split.deactivate()
     model.whole = pyo.Var(domain=pyo.Integers, bounds=(0, 3))
     model.penalty.expr += pyo.cos(model.whole)
     monkeypatch.setattr(verified, "run_external", local_search)
-    monkeypatch.setattr("dritr_models.solving.catalogue._pyomo_finds", lambda _: True)
+    monkeypatch.setattr("dritr_models.backends.catalogue._pyomo_finds", lambda _: True)
     solution = solve(model, "bonmin").solution
     assert (solution.model_class, solution.status, solution.bound) == ("MINLP", "feasible", None)
 

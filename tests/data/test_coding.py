@@ -61,7 +61,7 @@ def test_the_ridge_penalty_sums_over_all_pairs_of_levels():
     for j, value in enumerate([0.3, 1.0, -2.0]):
         model.theta[j].set_value(value)
     levels = dict(
-        zip("abc", [0, *model.origin.space.to_original(np.array([0.3, 1, -2]))[1]], strict=True)
+        zip("abc", [0, *model.origin.space.to_original(np.array([0.3, 1, -2]))[1, 1:]], strict=True)
     )
     share = X.site.value_counts(normalize=True)
     pairs = sum(

@@ -96,7 +96,7 @@ def test_rows_are_never_mispaired():
             read(*inputs)
     for inputs in [(table.to_numpy(), y, arm), (table, y, arm), (table, Y, ARM)]:
         trial = read(*inputs)
-        assert (trial.outcome == y).all() and (trial.treated == arm).all()
+        assert (trial.outcome == y).all() and (trial.arm == arm).all()
 
 
 def test_a_refit_that_fails_leaves_no_rule():

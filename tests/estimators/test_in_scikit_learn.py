@@ -21,7 +21,7 @@ from dritr_models import (
     cross_evaluate,
     evaluate,
 )
-from dritr_models.inference.scoring import PipelineScorer
+from dritr_models.evaluation.scoring import PipelineScorer
 
 
 def simulate(seed, n=120):

@@ -9,11 +9,11 @@ from scipy import optimize
 from scipy.special import expit
 from sklearn.linear_model import lars_path
 
-from dritr_models.data.trial import read_trial
-from dritr_models.nuisance.effects import fit_nuisance
+from dritr_models.data.reading import read_trial
 from dritr_models.nuisance.learners import DefaultLearner
 from dritr_models.nuisance.logistic import Logistic
 from dritr_models.nuisance.propensity import fit_logistic
+from dritr_models.nuisance.rewards import find_rewards
 from dritr_models.nuisance.shrinkage import lasso_path
 
 
@@ -59,7 +59,9 @@ def sites(seed, pull):
 @pytest.mark.parametrize("seed", range(3))
 def test_small_sites_cost_a_randomised_trial_no_precision(seed):
     estimated, known = (
-        fit_nuisance(read_trial(*sites(seed, 0.0), propensity=chance), 0).effect_score.std()
+        np.diff(find_rewards(read_trial(*sites(seed, 0.0), propensity=chance), 0).scores)[
+            :, 0
+        ].std()
         for chance in (None, 0.5)
     )
     assert estimated < 1.1 * known
@@ -68,7 +70,7 @@ def test_small_sites_cost_a_randomised_trial_no_precision(seed):
 def test_confounding_by_small_sites_is_removed():
     trials = [sites(seed, 1.0) for seed in range(4)]
     assert np.mean([y[arm == 1].mean() - y[arm == 0].mean() for _, y, arm in trials]) > 0.6
-    effects = [fit_nuisance(read_trial(*trial), 0).effect_score.mean() for trial in trials]
+    effects = [np.diff(find_rewards(read_trial(*trial), 0).scores)[:, 0].mean() for trial in trials]
     assert abs(np.mean(effects)) < 0.12
 
 
@@ -77,7 +79,7 @@ def test_one_confounding_flag_is_not_lost_among_idle_sites():
     rng = np.random.default_rng(1)
     X["flag"] = flag = rng.random(700) < 0.15
     arm = 1 * (rng.random(700) < np.where(flag, 0.85, 0.4))
-    chance = fit_nuisance(read_trial(X, y, arm), 0).propensity
+    chance = find_rewards(read_trial(X, y, arm), 0).outcome_model.propensity[:, 1]
     assert chance[flag].mean() == pytest.approx(arm[flag].mean(), abs=0.05)
 
 

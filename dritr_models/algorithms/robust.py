@@ -1,0 +1,187 @@
+"""The search for a DR-ITR: several starts, continuation in c, and the choice of the penalty."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dritr_models.algorithms.bsum import BsumRun, Stopping, run_bsum
+from dritr_models.algorithms.engine import Engine, Iterate
+from dritr_models.core.arrays import Array, Index
+from dritr_models.core.problems import RobustProblem
+from dritr_models.core.progress import progress
+from dritr_models.core.risk import RampRisk, decision_risk
+from dritr_models.core.solution import Status
+from dritr_models.core.space import RuleSpace
+
+ROUGH = Stopping(tolerance=1e-5, iterations=30)
+"""Enough to compare starts, penalties and radii."""
+_RADIUS_STEP = 1.6
+_ROUNDING_SLOPE = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """Runs BSUM under one engine and one stream of random numbers."""
+
+    engine: Engine
+    rng: np.random.Generator
+    stopping: Stopping = ROUGH
+
+    def run(self, problem: RobustProblem, start: Iterate | BsumRun | Array) -> BsumRun:
+        """BSUM from `start`, which may be a run on other rows or with another penalty."""
+        start = start.point if isinstance(start, BsumRun) else start
+        theta = start.theta if isinstance(start, Iterate) else start
+        point = (
+            Iterate(theta) if self.engine.edits else Iterate(theta, problem.penalty.value(theta))
+        )
+        return run_bsum(problem, point, self.engine, self.stopping, self.rng)
+
+    def standard(self, problem: RobustProblem) -> BsumRun:
+        """The best standard ITR (c = 1) from several starts."""
+        problem = problem.tuned(c=1.0)
+        best = self._best(problem, _starts(problem))
+        if best.point.answer is not None and best.point.answer.model_class.startswith("MI"):
+            # Whole points have a size of their own, and too small a start rounds to 0.
+            best = self._best(
+                problem, [size * _fitted_start(problem) for size in (4, 16, 64)], best
+            )
+        return best
+
+    def robust(self, problem: RobustProblem) -> BsumRun:
+        """The best sound run at the problem's c or, failing that, at the largest c with one."""
+        standard, c = self.standard(problem), problem.ambiguity.c
+        if not problem.ambiguity.has_shift:
+            return standard
+        continued, starts = self.continue_to(c, standard), [_tail_start(problem)]
+        if c > _RADIUS_STEP:
+            starts.insert(0, standard.point.theta)
+        if continued.c == c:
+            return self._best(problem, starts, continued)
+        # Another start may be sound at c only because it is stuck in a far worse local minimum.
+        best, widened = self._best(problem, starts), 1.01 * continued.point.theta
+        rival = RampRisk.at(problem, widened).value + continued.point.penalty
+        return best if best.is_sound and best.objective < rival else continued
+
+    def continue_to(self, c: float, run: BsumRun) -> BsumRun:
+        """Raise the radius in steps from that of `run`, and return the last sound run."""
+        step = math.log(_RADIUS_STEP)
+        while (now := run.c) < c and step > 0.02 and not self.engine.clock.has_used():
+            following = min(now * math.exp(step), c)
+            attempt = self.run(run.risk.problem.tuned(c=following), run)
+            if attempt.is_sound:
+                run = attempt
+            else:
+                step = math.log(following / now) / 2
+        return run
+
+    def transfer(self, run: BsumRun, problem: RobustProblem) -> BsumRun:
+        """Carry a run on a sample over to all rows."""
+        attempt = self.run(problem.tuned(c=run.c), run)
+        if not attempt.is_sound:
+            attempt = self.run(problem.tuned(c=1.0), run)
+        return self.continue_to(problem.ambiguity.c, attempt)
+
+    def finish(self, run: BsumRun, stopping: Stopping) -> BsumRun:
+        """Converge from `run`, ending on a solver's answer. Lower c while that leads to λ = 0."""
+        problem, stopping = run.risk.problem, replace(stopping, through_model=True)
+        while True:
+            final = run_bsum(problem, run.point, self.engine, stopping, self.rng)
+            if final.is_sound and final.risk.is_sound:
+                break
+            problem = problem.tuned(c=final.c**0.8 if final.c > 1.05 else 1.0)
+        if problem is not run.risk.problem:
+            return final
+        return final.after(run)
+
+    def _best(
+        self, problem: RobustProblem, starts: Sequence[Array], best: BsumRun | None = None
+    ) -> BsumRun:
+        for start in starts:
+            if best is not None and self.engine.clock.has_used():
+                return replace(best, status=Status.TIME_LIMIT)
+            run = self.run(problem, start)
+            # A later start must be clearly better, or rounding would decide between equals.
+            if best is None or (run.is_sound, best.objective) > (
+                best.is_sound,
+                run.objective + 1e-7,
+            ):
+                best = run
+        assert best is not None
+        return best
+
+
+def is_flat(point: Iterate, space: RuleSpace) -> bool:
+    """Whether the rule's slopes are no more than a solver's last digits."""
+    return bool(np.abs(point.theta[space.slopes]).max(initial=0) < _ROUNDING_SLOPE)
+
+
+def penalty_path(
+    problem: RobustProblem, alphas: Sequence[float], search: Search
+) -> Iterator[BsumRun]:
+    """A run for each penalty in rising order, each started from the one before."""
+    run = None
+    for alpha in alphas:
+        tuned = problem.tuned(alpha=alpha)
+        attempt = search.run(tuned, run) if run and run.c == problem.ambiguity.c else None
+        if attempt is None or not attempt.is_sound:
+            attempt = search.continue_to(
+                problem.ambiguity.c, search.run(tuned.tuned(c=1), _fitted_start(tuned))
+            )
+        yield (run := attempt)
+
+
+def cross_validate_alpha(
+    problem: RobustProblem, folds: Index, alphas: Sequence[float], search: Search
+) -> tuple[float, Array]:
+    """The penalty whose held-out decisions have the smallest worst-case loss, and each one's loss.
+
+    `folds` follows the problem's rows. Time may cut the folds short; the rest are then left out.
+    """
+    decisions = np.zeros((len(alphas), len(folds)), dtype=np.intp)
+    seen = np.zeros(len(folds), dtype=bool)
+    for fold in progress(np.unique(folds), "Choosing alpha"):
+        held = folds == fold
+        path = penalty_path(problem.take(np.flatnonzero(~held)), alphas, search)
+        decisions[:, held] = [problem.decide(run.point.theta)[held] for run in path]
+        seen |= held
+        if search.engine.clock.has_used(0.4):
+            break
+    scored = problem.take(np.flatnonzero(seen))
+    worst = np.array([decision_risk(scored, arms[seen]) for arms in decisions])
+    mean = np.array([decision_risk(scored.tuned(c=1), arms[seen]) for arms in decisions])
+    # At a large c one row can set the worst case for every penalty; the mean then decides.
+    best = np.lexsort((-np.asarray(alphas), mean.round(9), worst.round(9)))[0]
+    return float(alphas[best]), worst
+
+
+def _starts(problem: RobustProblem) -> list[Array]:
+    """The least-squares rule, the same rule through the centre, and the best constant rule."""
+    space, fitted = problem.space, _fitted_start(problem)
+    centred, constant = np.zeros_like(fitted), np.zeros((len(space.arms), space.size))
+    centred[space.slopes] = fitted[space.slopes]
+    constant[np.argmin(problem.weights @ problem.losses), 0] = 1.0
+    return [fitted, centred, space.from_arms(constant)]
+
+
+def _tail_start(problem: RobustProblem) -> Array:
+    """The least-squares rule for the patients with most at stake, whom a large c cares about."""
+    lead = -problem.pairs.losses[0]  # of the best arm over the second
+    emphasis = (lead / (lead.max() or 1.0)) ** min(problem.ambiguity.power, 3)
+    for boost in (1.0, 2.0, 4.0, 16.0):
+        start = boost * _fitted_start(problem, emphasis)
+        if RampRisk.at(problem, start).is_sound:
+            break
+    return start
+
+
+def _fitted_start(problem: RobustProblem, emphasis: Array | float = 1.0) -> Array:
+    """The ridge regression of the stakes, scaled so that the best arm leads by about ±1."""
+    pairs, shares = problem.pairs, problem.weights * (emphasis + 1e-3)
+    shares /= shares.sum()
+    weights = pairs.for_each(shares)
+    shrunk = pairs.signed.gram(weights) + np.diag(problem.penalty.ridge / 2 + 1e-3)
+    theta = np.linalg.solve(shrunk, pairs.signed.weighted_sum(weights * pairs.stakes)).astype(float)
+    lead = pairs.signed.times(theta)[: len(shares)]
+    return theta / (math.sqrt(shares @ lead**2) or 1.0)

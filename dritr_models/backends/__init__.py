@@ -1,0 +1,1 @@
+"""From a Pyomo model to a checked answer: HiGHS, SCIP and the rest."""

@@ -1,0 +1,115 @@
+"""The mean and the quantile of the outcome under a rule and its rivals, and the paired gains."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from dritr_models.core.arrays import Array, effective_size, weighted_quantile
+from dritr_models.evaluation.held_out import HeldOut, Policy
+from dritr_models.evaluation.intervals import Interval
+
+GAINS = {"treat_all": "gain_over_all", "treat_none": "gain_over_none", "random": "gain_over_random"}
+"""The table's row for each policy that ignores the covariates, and for the rule's gain over it."""
+
+
+def constant_policies(held: HeldOut) -> dict[str, Policy]:
+    return {"treat_all": held.everyone(1), "treat_none": held.everyone(0)}
+
+
+def rival_policies(held: HeldOut, random_share: float | None) -> dict[str, Policy]:
+    if random_share is None:
+        return constant_policies(held)
+    return constant_policies(held) | {"random": Policy(np.array([1 - random_share, random_share]))}
+
+
+def mean_table(held: HeldOut, rivals: dict[str, Policy]) -> pd.DataFrame:
+    return _table(held, rivals, lambda _: held.scored, of_means=True)
+
+
+def quantile_table(held: HeldOut, rivals: dict[str, Policy], tau: float) -> pd.DataFrame:
+    """The same table for the `tau`-quantile of the outcome as recorded."""
+    level = tau if held.trial.higher_is_better else 1 - tau
+    policies = {"rule": held.rule, **rivals}
+    found = {policy: _Quantile.of(held, policy, level) for policy in policies.values()}
+    table = _table(held, rivals, lambda policy: found[policy].scores, of_means=False)
+    if not is_on_ties(held, table):
+        return table
+    # Such a quantile moves in jumps, so each interval must take in the values that it may jump to.
+    limits = {name: held.trial.direction * found[one].limits for name, one in policies.items()}
+    for name, rival in rivals.items():
+        if np.any(held.rule.chance != rival.chance):
+            limits[GAINS[name]] = found[held.rule].limits - found[rival].limits[::-1]
+    for name, ends in limits.items():
+        reached = np.append(ends, table.loc[name, ["low", "high"]])
+        table.loc[name, ["low", "high"]] = reached.min(), reached.max()
+    return table
+
+
+def is_on_ties(held: HeldOut, quantiles: pd.DataFrame) -> bool:
+    """Whether a policy's quantile lies on more ties than sampling error moves its rank by."""
+    trial = held.trial
+    net = trial.outcome - trial.direction * trial.own(trial.costs)
+    levels, counts = np.unique(net, return_counts=True)
+    estimates = quantiles["estimate"].drop(list(GAINS.values()), errors="ignore").dropna()
+    ties = [counts[np.abs(levels - estimate).argmin()] for estimate in estimates]
+    return bool(max(ties, default=0) > math.sqrt(len(trial)))
+
+
+def _table(
+    held: HeldOut,
+    rivals: dict[str, Policy],
+    respond: Callable[[Policy], Array],
+    *,
+    of_means: bool,
+) -> pd.DataFrame:
+    rule, response, direction = held.rule, respond(held.rule), held.trial.direction
+
+    def interval(scores: Array, policy: Policy, loadings: Array) -> Interval:
+        return held.interval(scores, policy, response, loadings if of_means else None)
+
+    ours, gains = rule.value(response), {}
+    rows = {"rule": interval(ours, rule, rule.chance).times(direction)}
+    for name, rival in rivals.items():
+        theirs = rival.value(respond(rival))
+        rows[name] = interval(theirs, rival, rival.chance).times(direction)
+        gains[GAINS[name]] = interval(ours - theirs, rule, rule.chance - rival.chance)
+    rows |= gains
+    return pd.DataFrame(rows.values(), list(rows), Interval._fields)
+
+
+@dataclass(frozen=True, eq=False)
+class _Quantile:
+    """The inverse-probability-weighted quantile under one policy."""
+
+    scores: Array
+    """The estimate, plus each row's influence on it."""
+    limits: Array
+    """The quantiles at the two ends of the level's own interval (Woodruff 1952)."""
+
+    @classmethod
+    def of(cls, held: HeldOut, policy: Policy, level: float) -> Self:
+        trial, sampling = held.trial, held.sampling
+        benefit = trial.benefit - trial.own(trial.costs)
+        follows = trial.received / held.propensity
+        weights = policy.value(follows)
+        if not weights.any():
+            return cls(np.full(follows.shape, math.nan), np.full(2, math.nan))
+
+        def quantile(at: float) -> float:
+            return weighted_quantile(benefit, at, sampling.shares * weights)
+
+        estimate = quantile(level)
+        below = 1.0 * (benefit <= estimate)
+        surprise: Array = np.average(below, weights=sampling.shares * weights) - below
+        # Ties can put far more than `level` of the rows at or below the estimate.
+        spread = math.sqrt(level * (1 - level) / effective_size(sampling.shares * weights))
+        error = math.sqrt(sampling.variance(weights * surprise))
+        ends = np.array([-1, 1]) * sampling.critical
+        low, high = (level + ends * error).clip(0, 1)
+        influence = surprise * ((quantile(high) - quantile(low)) / (high - low) if error else 0.0)
+        limits = [quantile(at) for at in (level + ends * max(error, spread)).clip(0, 1)]
+        return cls(estimate + influence[:, None] * follows, np.array(limits))

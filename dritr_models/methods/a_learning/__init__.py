@@ -1,0 +1,1 @@
+"""Robust A-learning (Xiao, Zhang and Lu 2019)."""

@@ -1,0 +1,1 @@
+"""Budgets and rate gaps, for any method."""

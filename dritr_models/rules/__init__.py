@@ -1,0 +1,1 @@
+"""Fitted rules: what is saved, printed and applied."""

@@ -1,1 +1,0 @@
-"""Orchestration: choosing solvers, checking their answers, condensing, and BSUM."""
