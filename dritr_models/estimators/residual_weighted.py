@@ -8,7 +8,7 @@ from dritr_models.data.trial import Trial
 from dritr_models.estimators.base import RuleEstimator
 from dritr_models.estimators.dr_itr import keep_robust, read_alpha
 from dritr_models.methods.robust import ALGORITHMS, RobustResult, RobustTask
-from dritr_models.nuisance.rewards import find_rewards
+from dritr_models.nuisance.rewards import rewards_to_follow
 
 
 @dataclass(repr=False, eq=False)
@@ -35,9 +35,10 @@ class ResidualWeightedITR(RuleEstimator):
         read_alpha(self.alpha)
 
     def _prepare(self, trial: Trial, seed: int) -> RobustTask:
-        rewards, alpha = find_rewards(trial, seed, self.effect_model), read_alpha(self.alpha)
+        rewards, alpha = rewards_to_follow(trial, seed, self.effect_model), read_alpha(self.alpha)
+        on_scores = not rewards.is_constant  # with one effect for all, the scores vary by noise
         return RobustTask(
-            trial, rewards, seed, alpha=alpha, algorithm=self.algorithm, on_scores=True
+            trial, rewards, seed, alpha=alpha, algorithm=self.algorithm, on_scores=on_scores
         )
 
     def _keep(self, result: RobustResult) -> None:

@@ -90,3 +90,14 @@ def test_residual_weighting_survives_a_useless_effect_model_and_confounding():
     learner = ResidualWeightedITR(0.03, DummyRegressor())
     learner.fit(trial.X, trial.y, treatment=trial.treatment, propensity=trial.propensity)
     assert np.mean(learner.predict(trial.X) == (trial.effect > 0)) > 0.9
+
+
+def test_residual_weighting_gives_everyone_the_better_arm_if_the_effect_is_constant():
+    rng = np.random.default_rng(1)
+    x, arm = rng.normal(size=(300, 5)), rng.integers(0, 2, 300)
+    y, rows = 0.4 * arm + rng.normal(size=300), {"treatment": arm, "propensity": 0.5}
+    for cost, better in ((0, 1), (1, 0)):
+        learner = ResidualWeightedITR(cost=cost).fit(x, y, **rows)
+        assert learner.effect_model_ == "constant" and not learner.coef_.any()
+        assert (learner.predict(x) == better).all()
+    assert 0.25 < ResidualWeightedITR(budget=0.3).fit(x, y, **rows).predict(x).mean() <= 0.3
