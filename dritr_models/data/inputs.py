@@ -93,7 +93,7 @@ def read_inputs(
         for role, table in tables.items()
         if table
     }
-    coded = {role: columns[role] for role in ("y", "treatment") if role in columns}
+    coded = {role: columns[role] for role in ("y", "status", "treatment") if role in columns}
     if fitted is None:
         names = [*frame.columns, *(str(column.name) for column in coded.values())]
         declared = read_missing_codes(missing_codes, names)

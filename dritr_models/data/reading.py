@@ -11,7 +11,7 @@ from dritr_models.core.arrays import Array, Index, Mask
 from dritr_models.core.checks import check_flag
 from dritr_models.core.errors import InputError
 from dritr_models.core.space import Arms
-from dritr_models.data import by_arm
+from dritr_models.data import by_arm, survival
 from dritr_models.data.arms import check_arms, read_arms
 from dritr_models.data.cells import read_complete, read_labels, read_numbers, row_name
 from dritr_models.data.encoding import Encoding, learn_encoding
@@ -34,6 +34,9 @@ def read_trial(
     y: Any,
     treatment: Any,
     *,
+    status: Any = None,
+    horizon: float | None = None,
+    measure: str = "rmst",
     propensity: Any = None,
     sample_weight: Any = None,
     clusters: Any = None,
@@ -56,13 +59,20 @@ def read_trial(
     `X` whose groups are to be compared, each with whether it is a covariate too. A constant
     outcome is refused, unless the rows only judge a rule and `must_vary` is False. Rows for a
     `fitted` rule take its missing codes. `clusters=""` says that each row is a different patient.
+
+    With a `status`, `y` is a censored time, and `nuisance.censoring.complete_outcomes` comes next.
     """
     higher_is_better = check_flag("higher_is_better", higher_is_better)
     has_ready = _check_ready(y, treatment, effect, rewards)
+    y, status = survival.split_structured(y, status)
+    status = None if isinstance(status, str) and not status else status
+    survival.check_measure(status, horizon, measure)
+    if status is not None and (y is None or treatment is None):
+        raise InputError("status= goes with the times and arms: fit(X, time, treatment=...).")
     are_different = isinstance(clusters, str) and not clusters
     given = {"y": y, "treatment": treatment, "sample_weight": sample_weight, "effect": effect}
     given |= {"clusters": None if are_different else clusters}
-    given |= {"propensity": propensity, "rewards": rewards}
+    given |= {"propensity": propensity, "rewards": rewards, "status": status}
     inputs = read_inputs(X, given, encoding, missing_codes, fitted)
     frame, codes = _split_groups(inputs.covariates, groups or {})
     columns, is_learned = inputs.columns, encoding is None
@@ -77,9 +87,13 @@ def read_trial(
     outcome, lost = np.broadcast_to(np.nan, len(frame)), np.zeros(len(frame), dtype=bool)
     if y is not None:
         outcome = read_outcome(columns["y"], usable, inputs.is_real(columns["y"].name))
-        if (lost := usable & np.isnan(outcome)).any():
-            notes.append(_note_lost(lost, arm, labels, columns["y"].name))
-            usable &= ~lost
+        values = {"y": outcome}
+        if status is not None:
+            values["status"] = survival.read_status(columns["status"], usable)
+        for role, read in values.items():
+            if (missing := usable & np.isnan(read)).any():
+                notes.append(_note_lost(missing, arm, labels, columns[role].name))
+                usable, lost = usable & ~missing, lost | missing
     if sample_weight is not None:
         usable[usable] = _read_weights(columns["sample_weight"][usable]) > 0
     rows, table = np.flatnonzero(usable), None
@@ -91,6 +105,14 @@ def read_trial(
     if not len(rows) or treatment is not None:
         _check_arm_sizes(arm, labels, notes, is_fit=must_vary)
 
+    follow_up = None
+    if status is not None:
+        events = values["status"][rows]
+        if must_vary:
+            survival.check_any_event(events, columns["status"].name)
+        follow_up = survival.read_follow_up(columns["y"], events, arm, labels, horizon, measure)
+        if must_vary:
+            survival.check_measure_varies(follow_up)
     if must_vary and is_learned and not has_ready:
         check_varies(outcome, columns["y"].name)
     weights = None if sample_weight is None else _read_weights(columns["sample_weight"])
@@ -101,7 +123,8 @@ def read_trial(
         check_target_codes(frame, encoding, inputs)
         features, more = encoding.transform(frame)
     if must_vary and is_learned and y is not None:
-        refuse_outcome_copies(frame, encoding, outcome, columns["y"].name)
+        for role, read in values.items():
+            refuse_outcome_copies(frame, encoding, read[rows], columns[role].name)
     units = np.arange(len(rows)) if are_different else None
     known = None
     if propensity is not None:
@@ -110,7 +133,7 @@ def read_trial(
     trial = Trial(
         encoding=encoding,
         features=features,
-        outcome=np.array(outcome),
+        outcome=np.array(outcome) if follow_up is None else follow_up.outcome,
         arm=arm,
         weights=np.ones(len(rows)) if weights is None else weights / weights.mean(),
         propensity=known,
@@ -127,6 +150,7 @@ def read_trial(
         groups=codes,
         table=table,
         missing_codes=inputs.missing_codes,
+        follow_up=follow_up,
     )
     if clusters is None and is_learned and y is not None and treatment is not None:
         refuse_repeated_patients(trial.plain_features, encoding.names, arm, outcome)
@@ -197,8 +221,9 @@ def _sources(inputs: Inputs, propensity: Any) -> Sources:
         }
     if isinstance(propensity, Real):
         sources["propensity"] = float(propensity)
-    if "y" in inputs.columns and "event" in inputs.columns["y"].attrs:
-        sources["event"] = inputs.columns["y"].attrs["event"]
+    for column in inputs.columns.values():
+        if "event" in column.attrs:  # the outcome, or the status of a time
+            sources["event"] = column.attrs["event"]
     return sources
 
 

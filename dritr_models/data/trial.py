@@ -13,7 +13,11 @@ from dritr_models.data.encoding import Encoding
 from dritr_models.data.features import Feature
 from dritr_models.data.inputs import Sources
 from dritr_models.data.missing_codes import MissingCodes
+from dritr_models.data.survival import FollowUp
 from dritr_models.data.whole_table import WholeTable
+
+_NEXT_TO_NOTHING = 1e-9
+"""The weight of a censored row, which stays so that edits and budgets can still name it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +28,7 @@ class Trial:
     features: Array
     """A column of ones, then the standardised features."""
     outcome: Array
-    """As recorded. NaN throughout if only ready rewards were given."""
+    """As recorded, or completed from `follow_up`. NaN throughout if only rewards were given."""
     arm: Index
     """Each row's place in `arms`. -1 throughout if no treatment was given."""
     weights: Array
@@ -50,6 +54,8 @@ class Trial:
     table: WholeTable | None = None
     """All of the user's patients, if some are not among these rows."""
     missing_codes: MissingCodes = field(default_factory=dict)
+    follow_up: FollowUp | None = None
+    """The times and statuses, if the outcome is a censored time."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -62,6 +68,18 @@ class Trial:
     def benefit(self) -> Array:
         """The outcome, signed so that larger is better."""
         return self.outcome if self.higher_is_better else -self.outcome
+
+    @property
+    def recorded(self) -> Array:
+        """The outcome's column as the user gave it."""
+        return self.outcome if self.follow_up is None else self.follow_up.time
+
+    def as_observed(self) -> "Trial":
+        """For a method that needs outcomes and not just their means: the known stand for all."""
+        if self.follow_up is None or self.follow_up.weights is None:
+            return self
+        weights = self.weights * np.maximum(self.follow_up.weights, _NEXT_TO_NOTHING)
+        return replace(self, outcome=self.follow_up.outcome, weights=weights / weights.mean())
 
     @property
     def received(self) -> Mask:
@@ -170,4 +188,5 @@ class Trial:
             whole=self.whole or self,
             groups={name: codes[index] for name, codes in self.groups.items()},
             table=None,
+            follow_up=None if self.follow_up is None else self.follow_up.take(index),
         )

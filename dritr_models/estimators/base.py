@@ -19,6 +19,7 @@ from dritr_models.core.solution import Solution
 from dritr_models.core.space import RuleSpace
 from dritr_models.data.by_arm import as_setting, read_caps
 from dritr_models.data.reading import read_trial
+from dritr_models.data.survival import describe_measure
 from dritr_models.data.trial import Trial
 from dritr_models.estimators.in_search import FoldAware
 from dritr_models.evaluation.reuse import sample_digests
@@ -26,12 +27,13 @@ from dritr_models.formulations.capacity import RateGap
 from dritr_models.formulations.editing import Edit, as_edits, edit_name
 from dritr_models.methods.limits.limited import Limited
 from dritr_models.methods.task import Result, Task
+from dritr_models.nuisance.censoring import complete_outcomes
 from dritr_models.nuisance.dropout import weight_for_dropout
 from dritr_models.rules.linear import Linear
 from dritr_models.rules.policy import Policy
 from dritr_models.rules.rule import Rule
 
-_ROUTED = {"treatment": True, "propensity": True, "sample_weight": True, "clusters": True}
+_ROUTED = dict.fromkeys(("treatment", "status", "propensity", "sample_weight", "clusters"), True)
 
 
 class UnfittedError(DritrError, NotFittedError):
@@ -47,6 +49,9 @@ class RuleEstimator(FoldAware):
     higher_is_better: bool = True
     cost: float | str | Mapping[Any, float | str] = 0.0
     budget: float | Mapping[Any, float] | None = None
+    horizon: float | None = None
+    measure: str = "rmst"
+    survival_model: Any = None
     missing_outcome: str = "drop"
     missing_codes: Mapping[str, Sequence[Any]] | Sequence[Any] | None = None
     terms: Sequence[str] = ()
@@ -65,17 +70,19 @@ class RuleEstimator(FoldAware):
         y: Any,
         *,
         treatment: Any = None,
+        status: Any = None,
         propensity: Any = None,
         sample_weight: Any = None,
         clusters: Any = None,
     ) -> Self:
         """Learn a rule. Each input after `X` is one value per row, or the name of a column of `X`.
 
-        `propensity` is the known chance of the second arm, and may be one number. Without it, the
-        chance is estimated. `clusters=""` says that each row is a different patient.
+        `status` makes `y` a time, and is 1 where the event was seen and 0 where it is censored.
+        `propensity` is the known chance of the second arm, or of each arm by label. Without it,
+        the chances are estimated. `clusters=""` says that each row is a different patient.
         """
         rows = {"propensity": propensity, "sample_weight": sample_weight, "clusters": clusters}
-        return self._fit_and_warn(X, y, treatment=treatment, **rows)
+        return self._fit_and_warn(X, y, treatment=treatment, status=status, **rows)
 
     def read(self, X: Any, y: Any = None, *, treatment: Any = None, **rows: Any) -> Trial:
         """Check the parameters, and turn the arguments of `fit` into a trial."""
@@ -96,12 +103,18 @@ class RuleEstimator(FoldAware):
             higher_is_better=self.higher_is_better,
             terms=self.terms or (),
             cost=self.cost,
+            horizon=self.horizon,
+            measure=self.measure,
             order_matters_for=f"the {plain[0]}" if plain else None,
             groups=self._group_columns,
             missing_codes=self.missing_codes,
             **rows,
         )
-        return weight_for_dropout(trial) if self.missing_outcome == "weight" else trial
+        if self.missing_outcome == "weight":
+            trial = weight_for_dropout(trial)
+        if self.survival_model is not None and trial.follow_up is None:
+            raise InputError("survival_model is for a censored time, so it needs status=.")
+        return complete_outcomes(trial, self.survival_model, seed_from(self.random_state))
 
     def fit_trial(self, trial: Trial, engine: Engine | None = None) -> Self:
         """Fit to a trial from `read`, or to some of its rows. Notes go to `notes_` alone."""
@@ -157,6 +170,7 @@ class RuleEstimator(FoldAware):
         y: Any,
         *,
         treatment: Any = None,
+        status: Any = None,
         propensity: Any = None,
         sample_weight: Any = None,
         clusters: Any = None,
@@ -166,7 +180,7 @@ class RuleEstimator(FoldAware):
 
         rows = {"propensity": propensity, "sample_weight": sample_weight, "clusters": clusters}
         try:
-            return score_rule(self._fitted_rule(), X, y, treatment=treatment, **rows)
+            return score_rule(self._fitted_rule(), X, y, treatment=treatment, status=status, **rows)
         except DritrError as error:
             if not self._is_on_fold:
                 raise
@@ -234,9 +248,13 @@ class RuleEstimator(FoldAware):
             settings["budget"] = as_setting(self.budget, trial.arms)
         if self.missing_outcome != "drop":
             settings["missing_outcome"] = self.missing_outcome
+        aim = result.aim
+        if (times := trial.follow_up) is not None:
+            settings |= {"horizon": times.horizon, "measure": times.measure}
+            aim += f", where the outcome is {describe_measure(times.measure, times.horizon)}"
         return Rule(
             method=type(self).__name__,
-            aim=result.aim,
+            aim=aim,
             arms=trial.arms,
             higher_is_better=trial.higher_is_better,
             policy=policy,

@@ -24,7 +24,7 @@ from dritr_models.methods.calibration.task import CalibrationResult, Calibration
 from dritr_models.nuisance.dropout import weight_for_dropout
 from dritr_models.nuisance.shift import Comparison, read_target
 
-_SOURCE = ("treatment", "propensity", "sample_weight", "clusters", "effect", "rewards")
+_SOURCE = ("treatment", "status", "propensity", "sample_weight", "clusters", "effect", "rewards")
 _TARGET = ("target", "target_y", "target_treatment", "target_propensity", "target_weight")
 
 
@@ -68,6 +68,7 @@ class CalibratedDRITR(RuleEstimator):
         y: Any = None,
         *,
         treatment: Any = None,
+        status: Any = None,
         propensity: Any = None,
         sample_weight: Any = None,
         clusters: Any = None,
@@ -88,7 +89,7 @@ class CalibratedDRITR(RuleEstimator):
         """
         rows = {"propensity": propensity, "sample_weight": sample_weight, "clusters": clusters}
         sample = (target, target_y, target_treatment, target_propensity, target_weight)
-        rows |= dict(zip(_TARGET, sample, strict=True))
+        rows |= dict(zip(_TARGET, sample, strict=True), status=status)
         if self._is_on_fold:
             _check_target_is_whole(len(as_frame(X)), rows)
         return self._fit_and_warn(X, y, treatment=treatment, effect=effect, rewards=rewards, **rows)

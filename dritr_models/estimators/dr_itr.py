@@ -44,6 +44,7 @@ class DRITR(RuleEstimator):
         y: Any = None,
         *,
         treatment: Any = None,
+        status: Any = None,
         propensity: Any = None,
         sample_weight: Any = None,
         clusters: Any = None,
@@ -57,7 +58,8 @@ class DRITR(RuleEstimator):
         second, minus that under the first. With either, `y` and `treatment` may be left out.
         """
         rows = {"propensity": propensity, "sample_weight": sample_weight, "clusters": clusters}
-        return self._fit_and_warn(X, y, treatment=treatment, effect=effect, rewards=rewards, **rows)
+        rows |= {"status": status, "effect": effect, "rewards": rewards}
+        return self._fit_and_warn(X, y, treatment=treatment, **rows)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

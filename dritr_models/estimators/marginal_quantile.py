@@ -29,7 +29,7 @@ class MarginalQuantileITR(RuleEstimator):
         check_choice("algorithm", self.algorithm, ALGORITHMS)
 
     def _prepare(self, trial: Trial, seed: int) -> QuantileTask:
-        return QuantileTask.prepare(trial, float(self.tau), self.algorithm, seed)
+        return QuantileTask.prepare(trial.as_observed(), float(self.tau), self.algorithm, seed)
 
     def _keep(self, result: QuantileResult) -> None:
         trial = self.trial_

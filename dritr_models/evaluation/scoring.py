@@ -19,11 +19,12 @@ from dritr_models.data.reading import read_trial
 from dritr_models.data.tables import as_frame, get_column, has_column
 from dritr_models.data.trial import Trial
 from dritr_models.evaluation.procedure import final_estimator, is_frame
+from dritr_models.nuisance.censoring import complete_outcomes
 from dritr_models.nuisance.dropout import weight_for_dropout
 from dritr_models.nuisance.rewards import find_rewards
 from dritr_models.rules.rule import Rule
 
-_COLUMN_ROLES = ("treatment", "propensity", "sample_weight", "clusters")
+_COLUMN_ROLES = ("treatment", "status", "propensity", "sample_weight", "clusters")
 _UNLIKELY = 0.001
 
 
@@ -100,6 +101,7 @@ def _read(rule: Rule, covariates: Any, given: dict[str, Any]) -> Trial:
     inputs = {role: None if isinstance(x, str) and not x else x for role, x in given.items()}
     inputs |= {"arms": rule.arms, "higher_is_better": rule.higher_is_better, "fitted": rule}
     inputs["cost"] = rule.settings.get("cost") or 0.0
+    inputs |= {name: x for name, x in rule.settings.items() if name in ("horizon", "measure")}
     inputs["clusters"] = given.get("clusters")  # "" says that each row is a different patient
     trial = read_trial(covariates, **inputs, must_vary=False)  # a small fold may have one outcome
     absent = [role for role in _COLUMN_ROLES if given.get(role) is None and role in rule.sources]
@@ -112,7 +114,9 @@ def _read(rule: Rule, covariates: Any, given: dict[str, Any]) -> Trial:
             "them, or '' if there is none."
         )
         trial = replace(trial, notes=(*trial.notes, note))
-    return weight_for_dropout(trial) if rule.settings.get("missing_outcome") == "weight" else trial
+    if rule.settings.get("missing_outcome") == "weight":
+        trial = weight_for_dropout(trial)
+    return complete_outcomes(trial)
 
 
 def _with_allocation(trial: Trial, chance: float) -> Trial:

@@ -116,6 +116,8 @@ class ALearningTask:
 
     @classmethod
     def prepare(cls, trial: Trial, options: Options) -> "ALearningTask":
+        if options.loss not in ("auto", "squared"):
+            trial = trial.as_observed()
         columns = trial.encoding.select(options.contrast, "Contrast column", terms=True)
         baseline = trial.encoding.select(options.baseline_columns, "Baseline column", terms=False)
         chance = find_propensity(trial)
@@ -178,6 +180,8 @@ class ALearningTask:
 
     def _automatic(self, engine: Engine) -> _Choice:
         """The loss is a matter of the errors, so edits have no say in it."""
+        if self.regression.trial.follow_up is not None:
+            return self._squared().because("the horizon bounds the outcome, so it has no long tail")
         share, value = _commonest(self.regression.trial)
         if share >= _HEAVILY_TIED:
             return self._squared().because(
