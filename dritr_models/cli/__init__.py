@@ -69,4 +69,4 @@ def _is_no_interrupt(_: logging.LogRecord) -> bool:
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="dritr-models")
 def main() -> None:
-    """Learn who should get which of two treatments. Start with: dritr demo"""
+    """Learn who should get which treatment. Start with: dritr demo"""

@@ -31,7 +31,7 @@ def compare(
     as_json: bool,
 ) -> None:
     """Solve each of INSTANCES (files or folders) with each solver."""
-    from dritr_models.cli.request import split_names
+    from dritr_models.cli.by_arm import split_names
     from dritr_models.exchange import comparison
 
     chosen = [x for text in solvers for x in ([text] if Path(text).exists() else split_names(text))]

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from dritr_models.cli.by_arm import read_by_arm
+from dritr_models.cli.options import missing_code_option
 from dritr_models.cli.output import json_option
 from dritr_models.cli.paths import INPUT, check_outputs
 from dritr_models.cli.reading import file_options, reading
-from dritr_models.cli.request import group_codes, missing_code_option, number_or_column
+from dritr_models.cli.request import group_codes
 from dritr_models.cli.results import Outputs, report_option, show
 from dritr_models.core.errors import InputError
 
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
 _OPTION_OF = {
     "y": "outcome",
     "treatment": "treatment",
-    "propensity": "propensity",
     "sample_weight": "weights",
     "clusters": "clusters",
 }
@@ -34,8 +35,9 @@ _OPTION_OF = {
 @click.option("--treatment", metavar="COLUMN", help="Each patient's arm.  [as at the fit]")
 @click.option(
     "--propensity",
-    metavar="P|COLUMN",
-    help="The known chance of the second arm; '' estimates it.  [as at the fit]",
+    multiple=True,
+    metavar="[ARM=]P|COLUMN",
+    help="The known chance of each ARM, or of the second; '' estimates it.  [as at the fit]",
 )
 @click.option("--weights", metavar="COLUMN", help="Weights; '' for none.  [as at the fit]")
 @click.option("--clusters", metavar="COLUMN", help="Clusters; '' for none.  [as at the fit]")
@@ -64,6 +66,7 @@ def evaluate(
     inputs = {
         role: _read_input(table, rule, role, options[key]) for role, key in _OPTION_OF.items()
     }
+    inputs["propensity"] = _read_propensity(table, rule, options["propensity"])
     if (event := rule.sources.get("event")) is not None:
         y = inputs["y"]
         name = y.name if y.name in rule.missing_codes else rule.sources.get("y")
@@ -75,7 +78,7 @@ def evaluate(
 
 
 def _read_input(table: "pd.DataFrame", rule: "Rule", role: str, given: str | None) -> Any:
-    """The column or number that the user names, or else the one that the fit used."""
+    """The column that the user names, or else the one that the fit used."""
     from dritr_models.data.tables import get_column
 
     option, name = _OPTION_OF[role], rule.sources.get(role, "") if given is None else given
@@ -83,10 +86,27 @@ def _read_input(table: "pd.DataFrame", rule: "Rule", role: str, given: str | Non
         if role in ("y", "treatment"):
             raise InputError(f"Name the {option} with --{option} COLUMN.")
         return None if role == "clusters" and given is None else ""
-    if given is None and isinstance(name, float):
-        return None  # a known propensity is taken over only if these arms bear it out
     try:
-        read = number_or_column if role == "propensity" else get_column
-        return read(table, str(name))
+        return get_column(table, str(name))
     except InputError as error:
         raise InputError(f"{error} Name another with --{option}.") from error
+
+
+def _read_propensity(table: "pd.DataFrame", rule: "Rule", given: tuple[str, ...]) -> Any:
+    from dritr_models.data.tables import get_column
+    from dritr_models.evaluation.scoring import is_allocation
+
+    def as_at_fit(source: Any) -> Any:
+        if isinstance(source, dict):
+            return {arm: as_at_fit(part) for arm, part in source.items()}
+        return get_column(table, source, "Propensity column") if isinstance(source, str) else source
+
+    if given:
+        return "" if given == ("",) else read_by_arm("--propensity", given, table)
+    if (source := rule.sources.get("propensity")) is None:
+        return ""
+    try:
+        # A known allocation is taken over only if these arms bear it out.
+        return None if is_allocation(source) else as_at_fit(source)
+    except InputError as error:
+        raise InputError(f"{error} Name another with --propensity.") from error

@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
+from dritr_models.cli.options import fit_options
 from dritr_models.cli.output import echo_json, json_option
 from dritr_models.cli.paths import INPUT, OUTPUT, check_outputs
-from dritr_models.cli.request import fit_options, read_request
+from dritr_models.cli.request import read_request
 
 
 @click.command()

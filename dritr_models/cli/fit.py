@@ -1,6 +1,7 @@
 """`dritr fit`."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import dritr_models
+from dritr_models.cli.by_arm import read_by_arm
+from dritr_models.cli.options import fit_options
 from dritr_models.cli.paths import INPUT, check_outputs
 from dritr_models.cli.reading import reading
-from dritr_models.cli.request import Request, fit_options, number_or_column, read_request
+from dritr_models.cli.request import Request, read_request
 from dritr_models.cli.results import Outputs, output_options, show
 from dritr_models.core.errors import DritrError, DritrWarning, InputError
 
@@ -19,6 +22,10 @@ if TYPE_CHECKING:
 
 _LONG_WAIT = 20.0
 """Seconds of refitting that call for a word on how to skip it."""
+_UNJUDGED = (
+    "There is no verdict, because rewards that were estimated on these patients would flatter the "
+    "rule. If they came from other data, give --outcome, --treatment and --external-effect."
+)
 
 
 @click.command()
@@ -27,20 +34,28 @@ _LONG_WAIT = 20.0
 @click.option("--target", type=INPUT, help="Calibrate to this sample of the patients to treat.")
 @click.option(
     "--target-propensity",
-    metavar="P|COLUMN",
-    help="If the target is a trial: its known chance of TREATED, else estimated.",
+    multiple=True,
+    metavar="[ARM=]P|COLUMN",
+    help="If the target is a trial: its --propensity.  [estimated]",
 )
 @click.option(
     "--candidates",
     type=click.Choice(["adapted", "paper"]),
     help="With --target: 'paper' keeps to DR-ITRs.  [adapted]",
 )
+@click.option(
+    "--external-effect",
+    is_flag=True,
+    help="The --rewards came from other data, so these outcomes can judge the rule.",
+)
 @output_options
-def fit(data: Path, target: Path | None, **options: Any) -> None:
+def fit(data: Path, target: Path | None, external_effect: bool, **options: Any) -> None:
     """Learn a rule from the trial in DATA, and judge it on held-out patients."""
     outputs = Outputs(**{field.name: options.pop(field.name) for field in fields(Outputs)})
     candidates, propensity = options.pop("candidates"), options.pop("target_propensity")
     check_outputs([outputs.out, outputs.report], [data, target], options["solver"])
+    if external_effect and not (options["rewards"] and options["outcome"]):
+        raise InputError("--external-effect needs --rewards, and an --outcome to judge them by.")
     if target is None:
         if candidates or propensity:
             raise InputError("--candidates and --target-propensity need --target FILE.")
@@ -49,10 +64,10 @@ def fit(data: Path, target: Path | None, **options: Any) -> None:
         _check_calibrated_options(options)
         request = _calibrated(read_request(data, options), candidates or "adapted")
         request.arguments.update(_read_target(target, request, propensity))
-    show(fit_and_judge(request, outputs), outputs)
+    show(fit_and_judge(request, outputs, external_effect), outputs)
 
 
-def fit_and_judge(request: Request, outputs: Outputs) -> "Findings":
+def fit_and_judge(request: Request, outputs: Outputs, external_effect: bool = False) -> "Findings":
     """Fit the rule. If it cannot be judged, a note says why, and the rule is still given."""
     from dritr_models.evaluation.evaluation import cross_evaluate
     from dritr_models.report.findings import Findings
@@ -60,6 +75,9 @@ def fit_and_judge(request: Request, outputs: Outputs) -> "Findings":
     estimator = request.estimator.fit(request.X, request.y, **request.arguments)
     if not outputs.verdict:
         return Findings.of(estimator)
+    if "rewards" in request.arguments and not external_effect:
+        warnings.warn(_UNJUDGED, DritrWarning, stacklevel=1)
+        return Findings.of(estimator, notes=[_UNJUDGED])
     resamples = outputs.resamples if outputs.report else 0
     if (wait := estimator.solution_.seconds * (5 + resamples) / outputs.jobs) > _LONG_WAIT:
         skip = "--no-verdict skips this" + ", and --resamples 0 most of it" * bool(resamples)
@@ -67,7 +85,8 @@ def fit_and_judge(request: Request, outputs: Outputs) -> "Findings":
     evaluation, stability, notes = None, None, []
     shared = {"random_state": estimator.random_state, "n_jobs": outputs.jobs}
     try:
-        evaluation = cross_evaluate(estimator, request.X, request.y, **request.arguments, **shared)
+        arguments = request.arguments | shared | {"external_effect": external_effect}
+        evaluation = cross_evaluate(estimator, request.X, request.y, **arguments)
         stability = evaluation.stability(resamples, **shared) if resamples else None
     except DritrError as error:
         missing = "verdict" if evaluation is None else "stability check"
@@ -81,6 +100,8 @@ def fit_and_judge(request: Request, outputs: Outputs) -> "Findings":
 def _check_calibrated_options(options: dict[str, Any]) -> None:
     if options["method"] != "dr":
         raise InputError(f"--target calibrates --method dr, not {options['method']}.")
+    if options["rewards"]:
+        raise InputError("--target calibrates to outcomes, so it takes no --rewards.")
     for name in ("c", "algorithm"):
         if options[name] is not None:
             raise InputError(f"--{name} does not apply with --target, which chooses it. Drop one.")
@@ -95,7 +116,7 @@ def _calibrated(request: Request, candidates: str) -> Request:
     return replace(request, estimator=estimator)
 
 
-def _read_target(path: Path, request: Request, propensity: str | None) -> dict[str, Any]:
+def _read_target(path: Path, request: Request, propensity: Sequence[str]) -> dict[str, Any]:
     """The target's arguments. Its outcome and arms are used if both columns hold values."""
     from dritr_models.data.missing_codes import codes_of, empty_codes
     from dritr_models.data.outcomes import as_event
@@ -103,6 +124,7 @@ def _read_target(path: Path, request: Request, propensity: str | None) -> dict[s
     from dritr_models.files.reading import read_table
 
     table = read_table(path, reading())
+    assert request.y is not None
 
     def filled(column: Any) -> Any:
         if column is None or not has_column(table, column.name):
@@ -115,12 +137,12 @@ def _read_target(path: Path, request: Request, propensity: str | None) -> dict[s
     arguments = {"target": table, "target_weight": weight}
     both = f"{request.y.name!r} and {request.arguments['treatment'].name!r}"
     if y is None or treatment is None:
-        if propensity is not None:
+        if propensity:
             raise InputError(f"--target-propensity needs a target with the columns {both}.")
         click.echo(f"Calibrating to the covariates of {path}: it lacks one of {both}.", err=True)
         return arguments
     click.echo(f"Calibrating to {path} as a trial, with its {both}.", err=True)
     y = empty_codes(y, codes_of(request.estimator.missing_codes or {}, request.y.name))
     y = as_event(y, request.y.attrs.get("event"))
-    chance = number_or_column(table, propensity)
+    chance = read_by_arm("--target-propensity", propensity, table)
     return arguments | {"target_y": y, "target_treatment": treatment, "target_propensity": chance}

@@ -21,6 +21,7 @@ def solve(
     """Solve the full model in the file INSTANCE, and compare with its reference."""
     from dritr_models.exchange.instances import Instance
     from dritr_models.report import text
+    from dritr_models.report.findings import policy_record
 
     check_outputs([out], [instance_file], solver)
     instance = Instance.load(instance_file)
@@ -33,8 +34,7 @@ def solve(
         echo_json(
             {
                 "method": rule.method,
-                "intercept": rule.intercept,
-                "coef": rule.coef.to_dict(),
+                **policy_record(rule),
                 "solution": {key: x for key, x in asdict(solution).items() if key != "log"},
                 "reference": reference and reference.model_dump() | match,
             }

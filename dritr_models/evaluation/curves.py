@@ -1,4 +1,4 @@
-"""A rule's worth against the size of a population shift, and against a budget."""
+"""A rule's worth against the size of a population shift."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from dritr_models.core.arrays import Array, effective_size
 from dritr_models.evaluation.diagnostics import covariate_means
 from dritr_models.evaluation.held_out import HeldOut, Policy
 from dritr_models.evaluation.intervals import Interval
-from dritr_models.evaluation.values import constant_policies
+from dritr_models.evaluation.rivals import constant_rivals
 
 FEWEST_EFFECTIVE = 30
 """A worst population that is worth fewer patients gets no interval, as one would cover poorly."""
@@ -44,7 +44,7 @@ def ambiguity_of(settings: Mapping[str, Any]) -> Ambiguity:
 
 
 def quantities(held: HeldOut) -> list[str]:
-    return ["rule", *constant_policies(held), "advantage"]
+    return ["rule", *(rival.row for rival in constant_rivals(held)), "advantage"]
 
 
 def radii_around(c: float) -> Array:
@@ -88,7 +88,7 @@ class _Curve:
 
     @classmethod
     def of(cls, held: HeldOut, quantity: str, ambiguity: Ambiguity) -> Self:
-        policy = constant_policies(held).get(quantity, held.rule)
+        policy = {x.row: x.policy for x in constant_rivals(held)}.get(quantity, held.rule)
         loadings, sign, stakes = policy.chance, held.trial.direction, held.scored
         if quantity == "advantage":  # twice the lead over the mean of the two best arms
             best = np.argsort(held.modelled, axis=1)[:, -2:]
@@ -178,32 +178,3 @@ class _Curve:
             math.hypot(fall, math.sqrt(hidden) * worst_case(normal, c, self.ambiguity.k).value)
             - fall
         )
-
-
-def budget_curve(held: HeldOut, budgets: Sequence[float]) -> pd.DataFrame:
-    """The gain from treating each share of patients, highest scores first."""
-    leads, rows = held.scored - held.scored[:, :1], {}
-    centred = leads - held.sampling.shares @ leads
-    above, tied = np.stack([_rank(x[:, 1], held.sampling.shares) for x in held.rule_scores], 1)
-    for budget in budgets:
-        treats = ((budget - above) / tied).round(9).clip(0.0, 1.0)
-        policy, random = (
-            held.policy(np.stack([1 - treats, treats], 2)),
-            np.array([1 - budget, budget]),
-        )
-        targeting = Policy(policy.chance - random).value(centred)
-        rows["gain_over_none", budget] = held.interval(
-            targeting + leads @ random, policy, centred, policy.chance - held.everyone(0).chance
-        )
-        rows["gain_over_random", budget] = held.interval(
-            targeting, policy, centred, policy.chance - random
-        )
-    index = pd.MultiIndex.from_tuples(rows, names=["quantity", "budget"])
-    return pd.DataFrame(rows.values(), index, Interval._fields).sort_index()
-
-
-def _rank(scores: Array, shares: Array) -> Array:
-    """For each row, the share of patients with a higher score, and the share with the same."""
-    place = np.unique(-scores, return_inverse=True)[1]
-    tied = np.bincount(place, shares)
-    return np.stack([tied.cumsum() - tied, tied])[:, place]

@@ -12,7 +12,7 @@ from dritr_models.data.folds import independent_units, main_arms
 from dritr_models.data.trial import Trial
 from dritr_models.evaluation.procedure import Procedure
 from dritr_models.evaluation.resampling import resample_rows
-from dritr_models.evaluation.verdict import arm_names
+from dritr_models.evaluation.verdict import arm_names, in_words
 
 THIN = 0.05
 FIRM = 0.8
@@ -20,7 +20,7 @@ FIRM = 0.8
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Overlap:
-    """How far every kind of patient could have had either arm."""
+    """How far every kind of patient could have had every arm."""
 
     trial: Trial
     propensity: Array
@@ -33,26 +33,35 @@ class Overlap:
 
     @property
     def table(self) -> pd.DataFrame:
-        """For each arm: its rows, what they are worth once weighted, and their propensities."""
+        """For each arm: its rows, what they are worth once weighted, and a range of propensities.
+
+        Of two arms, that is the chance of the second among the arm's own patients. From three, it
+        is the arm's own chance among all patients.
+        """
         rows = []
         for arm, chance in enumerate(self.propensity.T):
             inside = self.trial.arm == arm
             size = effective_size((self.trial.weights / chance)[inside])
-            rows.append((inside.sum(), size, *np.quantile(self.propensity[inside, 1], [0, 0.5, 1])))
+            shown = self.propensity[inside, 1] if len(self.trial.arms) == 2 else chance
+            rows.append((inside.sum(), size, *np.quantile(shown, [0, 0.5, 1])))
         columns = ["rows", "effective_size", "lowest", "median", "highest"]
         return pd.DataFrame(rows, pd.Index(self.trial.arms, name="arm"), columns)
 
     def __repr__(self) -> str:
-        low, high = self.propensity[:, 1].min(), self.propensity[:, 1].max()
-        chance = f"{low:.0%}" if low == high else f"from {low:.0%} to {high:.0%}"
+        chances = []
+        for name, chance in zip(arm_names(self.trial.arms), self.propensity.T, strict=True):
+            low, high = chance.min(), chance.max()
+            extent = f"{low:.0%}" if low == high else f"from {low:.0%} to {high:.0%}"
+            chances.append(f"of {name} was {extent}")
+        stated, each = (chances[1:], "either") if len(chances) == 2 else (chances, "each")
         source = "estimated" if self.trial.propensity is None else "known"
-        ending = "Every patient had a fair chance of either arm."
+        ending = f"Every patient had a fair chance of {each} arm."
         if self.thin_share:
             ending = (
                 f"{self.thin_share:.1%} of patients had under a {THIN:.0%} chance of one arm, so "
                 "the comparison leans on the outcome model for them."
             )
-        return f"The {source} chance of {arm_names(self.trial.arms)[1]} was {chance}. {ending}"
+        return f"The {source} chance {in_words(stated)}. {ending}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -106,7 +106,8 @@ class HeldOut:
     def model_variance(self, loadings: Array) -> float:
         """The sampling variance of the modelled benefit, with these weights on the arms."""
         on_baseline = loadings.sum(axis=-1, keepdims=True)
-        on_effects = ((loadings - on_baseline * self.propensity) ** 2).sum(axis=1) / 2
+        on_effects = ((loadings - on_baseline * self.propensity) ** 2).sum(axis=1)
+        on_effects *= 1 - 1 / len(self.trial.arms)  # an effect is a lead over all other arms
         baseline, effect = self.model_variances
         return self.sampling.mean(baseline * on_baseline[..., 0] ** 2 + effect * on_effects)
 

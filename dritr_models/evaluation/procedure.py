@@ -1,7 +1,7 @@
 """A whole fitting procedure, tuning and edits included, that can be rerun on some of its rows."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -53,7 +53,7 @@ class Procedure:
             return cls(estimator, trial)
         target = {name: x for name, x in arguments.items() if name.startswith("target")}
         named = [x for name, x in arguments.items() if name not in target]
-        table = _take_rows(_without_named_columns(X, [y, *named]), trial.rows)
+        table = _take_rows(_without_named_columns(X, each_part([y, *named])), trial.rows)
         whole = {name: _kept_whole(x) for name, x in target.items()}
         return cls(_accepting_weights(estimator), trial, table, whole)
 
@@ -181,6 +181,11 @@ def _parts(thing: Any) -> Iterator[Any]:
         yield thing
         if hasattr(thing, "get_params"):
             yield from _parts(thing.get_params(deep=False))
+
+
+def each_part(inputs: Iterable[Any]) -> list[Any]:
+    """Row inputs, with any mapping by arm taken apart."""
+    return [part for x in inputs for part in (x.values() if isinstance(x, Mapping) else [x])]
 
 
 def is_frame(table: Any) -> bool:

@@ -1,6 +1,6 @@
 """A fixed rule on fresh rows: reading them, and the one number that model selection compares."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,8 @@ from dritr_models.data.folds import independent_units
 from dritr_models.data.reading import read_trial
 from dritr_models.data.tables import as_frame, get_column, has_column
 from dritr_models.data.trial import Trial
-from dritr_models.evaluation.procedure import final_estimator, is_frame
+from dritr_models.evaluation.procedure import each_part, final_estimator, is_frame
+from dritr_models.evaluation.verdict import in_words
 from dritr_models.nuisance.censoring import complete_outcomes
 from dritr_models.nuisance.dropout import weight_for_dropout
 from dritr_models.nuisance.rewards import find_rewards
@@ -53,7 +54,7 @@ def read_through(pipeline: Pipeline, X: Any, rows: dict[str, Any]) -> tuple[Tria
     raw = _in_pandas(X, rows)
     given = _as_at_fit(rule, raw, rows)
     if isinstance(raw, pd.DataFrame):
-        inputs = [name for name in raw.columns if _is_one_of(raw[name], given.values())]
+        inputs = [name for name in raw.columns if _is_one_of(raw[name], each_part(given.values()))]
         fitted_on = getattr(pipeline, "feature_names_in_", raw.columns.drop(inputs))
         names = [get_column(raw, x).name if isinstance(x, str) else x for x in fitted_on]
         X = X[names] if is_frame(X) else raw[names]
@@ -67,7 +68,8 @@ def _in_pandas(X: Any, rows: dict[str, Any]) -> Any:
     if not hasattr(X, "to_pandas"):
         return X
     frame = as_frame(X)
-    labels = [x.index for x in rows.values() if isinstance(x, pd.Series) and len(x) == len(frame)]
+    parts = each_part(rows.values())
+    labels = [x.index for x in parts if isinstance(x, pd.Series) and len(x) == len(frame)]
     return frame.set_axis(labels[0]) if labels else frame
 
 
@@ -83,10 +85,12 @@ def _as_at_fit(rule: Rule, X: Any, rows: dict[str, Any]) -> dict[str, Any]:
     given = dict(rows)
     if isinstance(X, pd.DataFrame):
         for role in _COLUMN_ROLES:
-            name = rule.sources.get(role)
-            if given.get(role) is None and name not in rule.columns and has_column(X, name):
-                given[role] = name
-        given |= {role: get_column(X, x) for role, x in given.items() if isinstance(x, str) and x}
+            source = rule.sources.get(role)
+            names = [x for x in each_part([source]) if isinstance(x, str)]
+            is_here = all(name not in rule.columns and has_column(X, name) for name in names)
+            if given.get(role) is None and names and is_here:
+                given[role] = source
+        given = {role: _looked_up(X, x) for role, x in given.items()}
     if given.get("treatment") is None:
         raise InputError(
             "Judging a rule needs each patient's arm: pass treatment=. In a search or "
@@ -94,6 +98,17 @@ def _as_at_fit(rule: Rule, X: Any, rows: dict[str, Any]) -> dict[str, Any]:
             "keep the arms in a column of X and fit with treatment='that column'."
         )
     return given
+
+
+def _looked_up(X: pd.DataFrame, given: Any) -> Any:
+    if isinstance(given, Mapping):
+        return {arm: _looked_up(X, part) for arm, part in given.items()}
+    return get_column(X, given) if isinstance(given, str) and given else given
+
+
+def is_allocation(source: object) -> bool:
+    """Whether a fit's propensity was the same for everyone: a number, or one for each arm."""
+    return all(isinstance(part, float) for part in each_part([source]))
 
 
 def _read(rule: Rule, covariates: Any, given: dict[str, Any]) -> Trial:
@@ -105,7 +120,7 @@ def _read(rule: Rule, covariates: Any, given: dict[str, Any]) -> Trial:
     inputs["clusters"] = given.get("clusters")  # "" says that each row is a different patient
     trial = read_trial(covariates, **inputs, must_vary=False)  # a small fold may have one outcome
     absent = [role for role in _COLUMN_ROLES if given.get(role) is None and role in rule.sources]
-    if "propensity" in absent and isinstance(constant := rule.sources["propensity"], float):
+    if "propensity" in absent and is_allocation(constant := rule.sources["propensity"]):
         absent.remove("propensity")
         trial = _with_allocation(trial, constant)
     if absent:
@@ -119,31 +134,39 @@ def _read(rule: Rule, covariates: Any, given: dict[str, Any]) -> Trial:
     return complete_outcomes(trial)
 
 
-def _with_allocation(trial: Trial, chance: float) -> Trial:
+def _with_allocation(trial: Trial, chance: Any) -> Trial:
     """Take over the fit's known propensity, unless these arms were plainly allocated otherwise."""
-    if not _could_be_randomised(trial, chance):
-        note = f"These arms do not match the fit's propensity of {chance:g}, so it was estimated."
+    propensity = read_propensity(chance, trial.arms, True, len(trial))
+    if isinstance(chance, float):
+        stated = f"{chance:g}"
+    else:
+        stated = in_words([f"{share:.3g} for {arm}" for arm, share in chance.items()])
+    if not _could_be_randomised(trial, propensity[0]):
+        note = f"These arms do not match the fit's propensity of {stated}, so it was estimated."
         return replace(trial, notes=(*trial.notes, note))
     note = (
-        f"The propensity is taken to be {chance:g}, as at the fit. If these patients were "
+        f"The propensity is taken to be {stated}, as at the fit. If these patients were "
         "allocated otherwise, give their propensity, or '' to estimate it."
     )
     return replace(
         trial,
-        propensity=read_propensity(chance, trial.arms, False, len(trial)),
+        propensity=propensity,
         sources=trial.sources | {"propensity": chance},
         notes=(*trial.notes, note),
     )
 
 
-def _could_be_randomised(trial: Trial, chance: float) -> bool:
-    """Score tests that the arms' share is `chance`, and that no covariate predicts the arm."""
-    terms = (trial.arm - chance)[:, None] * trial.features
-    totals = pd.DataFrame(terms).groupby(independent_units(trial)[0]).sum().to_numpy()
-    for part in (totals[:, :1], totals):
-        solution, _, rank, _ = np.linalg.lstsq(part, np.ones(len(part)), rcond=None)
-        if chdtrc(rank, (part @ solution).sum()) < _UNLIKELY:
-            return False
+def _could_be_randomised(trial: Trial, chances: Array) -> bool:
+    """Score tests that each arm's share is its chance, and that no covariate predicts the arm."""
+    units = independent_units(trial)[0]
+    tested = [1] if len(chances) == 2 else range(len(chances))  # of two arms, one says it all
+    for arm in tested:
+        terms = ((trial.arm == arm) - chances[arm])[:, None] * trial.features
+        totals = pd.DataFrame(terms).groupby(units).sum().to_numpy()
+        for part in (totals[:, :1], totals):
+            solution, _, rank, _ = np.linalg.lstsq(part, np.ones(len(part)), rcond=None)
+            if chdtrc(rank, (part @ solution).sum()) < _UNLIKELY / len(tested):
+                return False
     return True
 
 

@@ -1,7 +1,7 @@
 """The mean and the quantile of the outcome under a rule and its rivals, and the paired gains."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,57 +11,45 @@ import pandas as pd
 from dritr_models.core.arrays import Array, effective_size, weighted_quantile
 from dritr_models.evaluation.held_out import HeldOut, Policy
 from dritr_models.evaluation.intervals import Interval
-
-GAINS = {"treat_all": "gain_over_all", "treat_none": "gain_over_none", "random": "gain_over_random"}
-"""The table's row for each policy that ignores the covariates, and for the rule's gain over it."""
+from dritr_models.evaluation.rivals import Rival
 
 
-def constant_policies(held: HeldOut) -> dict[str, Policy]:
-    return {"treat_all": held.everyone(1), "treat_none": held.everyone(0)}
-
-
-def rival_policies(held: HeldOut, random_share: float | None) -> dict[str, Policy]:
-    if random_share is None:
-        return constant_policies(held)
-    return constant_policies(held) | {"random": Policy(np.array([1 - random_share, random_share]))}
-
-
-def mean_table(held: HeldOut, rivals: dict[str, Policy]) -> pd.DataFrame:
+def mean_table(held: HeldOut, rivals: Sequence[Rival]) -> pd.DataFrame:
     return _table(held, rivals, lambda _: held.scored, of_means=True)
 
 
-def quantile_table(held: HeldOut, rivals: dict[str, Policy], tau: float) -> pd.DataFrame:
+def quantile_table(held: HeldOut, rivals: Sequence[Rival], tau: float) -> pd.DataFrame:
     """The same table for the `tau`-quantile of the outcome as recorded."""
     level = tau if held.trial.higher_is_better else 1 - tau
-    policies = {"rule": held.rule, **rivals}
+    policies = {"rule": held.rule} | {rival.row: rival.policy for rival in rivals}
     found = {policy: _Quantile.of(held, policy, level) for policy in policies.values()}
     table = _table(held, rivals, lambda policy: found[policy].scores, of_means=False)
-    if not is_on_ties(held, table):
+    if not is_on_ties(held, rivals, table):
         return table
     # Such a quantile moves in jumps, so each interval must take in the values that it may jump to.
     limits = {name: held.trial.direction * found[one].limits for name, one in policies.items()}
-    for name, rival in rivals.items():
-        if np.any(held.rule.chance != rival.chance):
-            limits[GAINS[name]] = found[held.rule].limits - found[rival].limits[::-1]
+    for rival in rivals:
+        if np.any(held.rule.chance != rival.policy.chance):
+            limits[rival.gain_row] = found[held.rule].limits - found[rival.policy].limits[::-1]
     for name, ends in limits.items():
         reached = np.append(ends, table.loc[name, ["low", "high"]])
         table.loc[name, ["low", "high"]] = reached.min(), reached.max()
     return table
 
 
-def is_on_ties(held: HeldOut, quantiles: pd.DataFrame) -> bool:
+def is_on_ties(held: HeldOut, rivals: Sequence[Rival], quantiles: pd.DataFrame) -> bool:
     """Whether a policy's quantile lies on more ties than sampling error moves its rank by."""
     trial = held.trial
     net = trial.outcome - trial.direction * trial.own(trial.costs)
     levels, counts = np.unique(net, return_counts=True)
-    estimates = quantiles["estimate"].drop(list(GAINS.values()), errors="ignore").dropna()
+    estimates = quantiles["estimate"].drop([rival.gain_row for rival in rivals]).dropna()
     ties = [counts[np.abs(levels - estimate).argmin()] for estimate in estimates]
     return bool(max(ties, default=0) > math.sqrt(len(trial)))
 
 
 def _table(
     held: HeldOut,
-    rivals: dict[str, Policy],
+    rivals: Sequence[Rival],
     respond: Callable[[Policy], Array],
     *,
     of_means: bool,
@@ -73,10 +61,10 @@ def _table(
 
     ours, gains = rule.value(response), {}
     rows = {"rule": interval(ours, rule, rule.chance).times(direction)}
-    for name, rival in rivals.items():
-        theirs = rival.value(respond(rival))
-        rows[name] = interval(theirs, rival, rival.chance).times(direction)
-        gains[GAINS[name]] = interval(ours - theirs, rule, rule.chance - rival.chance)
+    for rival in rivals:
+        theirs, chance = rival.policy.value(respond(rival.policy)), rival.policy.chance
+        rows[rival.row] = interval(theirs, rival.policy, chance).times(direction)
+        gains[rival.gain_row] = interval(ours - theirs, rule, rule.chance - chance)
     rows |= gains
     return pd.DataFrame(rows.values(), list(rows), Interval._fields)
 

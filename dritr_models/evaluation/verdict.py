@@ -1,13 +1,10 @@
 """The plain answer: does the rule beat every policy that ignores the covariates?"""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
-
-from dritr_models.core.space import Arms
-from dritr_models.evaluation.values import GAINS
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,23 +39,17 @@ def arm_names(arms: Iterable[object]) -> list[str]:
     return [arm if isinstance(arm, str) and len(arm) > 1 else f"arm {arm}" for arm in arms]
 
 
-def policy_names(arms: Arms, random_share: float | None) -> dict[str, str]:
-    """Each rival policy in words, by its row in the table."""
-    first, second = arm_names(arms)
-    names = {"treat_all": f"giving everyone {second}", "treat_none": f"giving everyone {first}"}
-    if random_share is not None:
-        names["random"] = f"giving {second} to {100 * random_share:.3g}% at random"
-    return names
+def in_words(parts: Sequence[str]) -> str:
+    """A list as it reads in a sentence: "a, b and c"."""
+    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
 
 
-def judge(table: pd.DataFrame, names: dict[str, str], level: float, measure: str) -> Verdict:
-    """Claim a gain only if its interval is above 0 against both rivals.
+def judge(gains: Mapping[str, pd.Series], level: float, measure: str) -> Verdict:
+    """Claim a gain only if its interval is above 0 against every rival, each named in words.
 
-    Every policy that ignores the covariates mixes the two, so none does better than both. This is
-    an intersection-union test, and needs no correction for making two comparisons.
+    Every policy that ignores the covariates mixes the rivals, so none does better than them all.
+    This is an intersection-union test, and needs no correction for making several comparisons.
     """
-    rivals = ["random" if "random" in names else "treat_all", "treat_none"]
-    gains = {names[rival]: table.loc[GAINS[rival]] for rival in rivals}
     hardest_first = sorted(gains.items(), key=lambda pair: pair[1]["estimate"])
     reasons = tuple(_compare(name, gain, level) for name, gain in hardest_first)
     if all(gain["low"] > 0 for gain in gains.values()):

@@ -26,9 +26,10 @@ class Headline:
 
 @dataclass(frozen=True)
 class Formula:
-    """A sum, with one term on each line."""
+    """A rule's working, such as a sum with one term on each line."""
 
     text: str
+    is_sum: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,9 @@ def section(title: str) -> Callable[[Callable[..., Iterable[Block]]], Callable[.
 
 
 def number(value: Any) -> str:
-    """Four digits, or the whole part of a large number."""
+    """Four digits, or the whole part of a large number. A value by arm goes in brackets."""
+    if isinstance(value, dict):
+        return f"({', '.join(f'{arm}: {number(part)}' for arm, part in value.items())})"
     if not isinstance(value, float):
         return str(value)
     if pd.isna(value):

@@ -1,13 +1,13 @@
 """The sections on what the rule is worth, and how far that can be trusted."""
 
 from collections.abc import Iterator
+from textwrap import wrap
 
 import pandas as pd
 
 from dritr_models.core.radii import describe_radius
 from dritr_models.evaluation.curves import FEWEST_EFFECTIVE
-from dritr_models.evaluation.evaluation import Evaluation
-from dritr_models.evaluation.values import GAINS
+from dritr_models.evaluation.result import Evaluation
 from dritr_models.evaluation.verdict import arm_names
 from dritr_models.report.blocks import (
     Aside,
@@ -21,6 +21,7 @@ from dritr_models.report.blocks import (
     section,
 )
 from dritr_models.report.findings import Findings
+from dritr_models.report.wording import advantage_name, budget_names
 
 _MODEST_SHIFT = 1.2
 """The radius at which the worst case is shown for a rule that has none of its own."""
@@ -67,32 +68,44 @@ def _verdicts(evaluation: Evaluation, place: str) -> Iterator[Block]:
 def values(findings: Findings, in_full: bool) -> Iterator[Block]:
     if (evaluation := findings.evaluation) is None:
         return
-    trial, cost = evaluation.held.trial, evaluation.settings.get("cost") or 0.0
-    outcome, second = trial.sources["y"], arm_names(trial.arms)[1]
-    where = " in the trial's population" * (findings.calibration is not None)
-    charge = f", with {number(trial.direction * -cost)} added for each patient given {second}"
+    outcome, charge = evaluation.held.trial.sources["y"], _charge(evaluation)
+    where = " in the trial's population" if findings.calibration is not None else ""
+    lines = sum(len(wrap(rival.words, 20)) + 0.5 for rival in evaluation.rivals)
+    height = max(2.3, 0.8 + 0.19 * lines)  # in inches, with room for each rival's name
     for table, is_quantile in ((evaluation.quantiles, True), (evaluation.table, False)):
         if table is not None:
             measure = f"The {evaluation.tau:g}-quantile of" if is_quantile else "Mean"
-            yield f"{measure} {outcome}{where}{charge * bool(cost)}. A positive gain is better."
+            yield f"{measure} {outcome}{where}{charge}. A positive gain is better."
             yield Table(_value_cells(evaluation, table))
             caption = "An interval that reaches 0 means that the difference could be chance."
-            yield Plot("plot_gains", (evaluation,), caption, {"quantile": is_quantile}, 2.3)
+            yield Plot("plot_gains", (evaluation,), caption, {"quantile": is_quantile}, height)
     if evaluation.events is not None:
         yield str(evaluation.events)
 
 
+def _charge(evaluation: Evaluation) -> str:
+    trial, cost = evaluation.held.trial, evaluation.settings.get("cost")
+    if not trial.costs.any():
+        return ""
+    if not isinstance(cost, float):
+        return ", net of the cost of each patient's arm"
+    others = " or ".join(arm_names(trial.arms)[1:])
+    return f", with {number(trial.direction * -cost)} added for each patient given {others}"
+
+
 def _value_cells(evaluation: Evaluation, table: pd.DataFrame) -> pd.DataFrame:
-    labels = _labels(evaluation) | {"rule": f"The rule ({evaluation.share_treated:.0%} treated)"}
+    labels = _labels(evaluation)
+    if len(evaluation.held.trial.arms) == 2:
+        labels["rule"] += f" ({evaluation.share_treated:.0%} treated)"
     return intervals(table, evaluation.held.sampling.level, "estimate").rename(labels)
 
 
 def _labels(evaluation: Evaluation) -> dict[str, str]:
-    labels = {"rule": "The rule", "advantage": "Advantage over the opposite rule"}
-    for row, name in evaluation.policy_names.items():
-        labels |= {row: name[0].upper() + name[1:], GAINS[row]: f"Gain over {name}"}
-    if evaluation.random_share is not None and evaluation.random_share < 1:
-        labels["treat_all"] += " (over budget)"
+    labels = {"rule": "The rule", "advantage": advantage_name(evaluation.held.trial.arms)}
+    for rival in evaluation.rivals:
+        remark = "" if rival.is_allowed else " (over budget)"
+        labels[rival.row] = rival.words[0].upper() + rival.words[1:] + remark
+        labels[rival.gain_row] = f"Gain over {rival.words}"
     return labels
 
 
@@ -127,6 +140,10 @@ def worst_case(findings: Findings, in_full: bool) -> Iterator[Block]:
     caption = "The worst mean outcome, as the shift grows. c = 1 is the trial itself."
     yield Plot("plot_worst_case", (evaluation,), caption, options)
     caption = "The worst advantage over always recommending the other arm."
+    if len(evaluation.held.trial.arms) > 2:
+        caption = (
+            "The advantage is twice the rule's lead over the mean of each patient's two best arms."
+        )
     yield Plot("plot_worst_case", (evaluation,), caption, options | {"advantage": True})
     yield from _worst_populations(evaluation, c, k)
 
@@ -154,11 +171,17 @@ def budget(findings: Findings, in_full: bool) -> Iterator[Block]:
     own, evaluation = findings.rule.settings.get("budget"), findings.evaluation
     if evaluation is None or not (in_full or own is not None):
         return
-    shares = sorted({*_BUDGETS, *([own] if isinstance(own, float) and own else [])})
-    curve, (first, second) = evaluation.budget_curve(shares), arm_names(findings.trial.arms)
+    for arm, limit in own.items() if isinstance(own, dict) else [(None, own)]:
+        yield from _budget_curve(evaluation, arm, limit)
+
+
+def _budget_curve(evaluation: Evaluation, arm: str | None, limit: object) -> Iterator[Block]:
+    shares = sorted({*_BUDGETS, *([limit] if isinstance(limit, float) and limit else [])})
+    curve = evaluation.budget_curve(shares, arm=arm)
+    scarce, fallback = budget_names(evaluation.held.trial.arms, arm)
     yield (
-        f"The gain over giving everyone {first}, if {second} goes to a share of patients at random "
-        "or to those with the highest scores, and how far the scores are ahead."
+        f"The gain over giving everyone {fallback}, if {scarce} goes to a share of patients at "
+        "random or to those with the highest scores, and how far the scores are ahead."
     )
     by_score, lead = curve.loc["gain_over_none"], curve.loc["gain_over_random"]
     parts = {"at random": by_score - lead, "by score": by_score, "lead": lead}
@@ -169,7 +192,7 @@ def budget(findings: Findings, in_full: bool) -> Iterator[Block]:
     )
     yield Table(cells.rename(lambda share: f"{100 * share:g}%").rename_axis(None))
     caption = "Where the curve is above the dashed line, the scores pick better than chance."
-    yield Plot("plot_budget", (evaluation,), caption)
+    yield Plot("plot_budget", (evaluation,), caption, {"arm": arm})
 
 
 @section("Diagnostics")
@@ -186,7 +209,10 @@ def diagnostics(findings: Findings, in_full: bool) -> Iterator[Block]:
     if stability is not None:
         yield f"Stability. {stability}"
     if varies:
-        yield Plot("plot_overlap", (evaluation,), "The arms can be compared where both are found.")
+        caption = "The arms can be compared where both are found."
+        if len(findings.trial.arms) > 2:
+            caption = "An arm can be judged only for patients whose chance of it is well above 0."
+        yield Plot("plot_overlap", (evaluation,), caption)
     if stability is not None:
-        caption = "Patients to the left might get the other arm after another trial."
+        caption = "Patients to the left might get another arm after another trial."
         yield Plot("plot_stability", (stability,), caption)

@@ -14,9 +14,10 @@ from dritr_models.core.errors import InputError
 from dritr_models.data.trial import Trial
 from dritr_models.evaluation.curves import ambiguity_of, radii_around
 from dritr_models.evaluation.diagnostics import Stability
-from dritr_models.evaluation.evaluation import Evaluation
 from dritr_models.evaluation.procedure import final_estimator
+from dritr_models.evaluation.result import Evaluation
 from dritr_models.evaluation.verdict import Verdict
+from dritr_models.rules.linear import Linear
 from dritr_models.rules.rule import Rule
 
 _PIPED = "The rule's coefficients apply to the columns as its pipeline transforms them."
@@ -62,7 +63,7 @@ class Findings:
                 f"This evaluation is not of this rule: they differ in {', '.join(differing)}. "
                 "Evaluate the rule, or cross-evaluate its estimator on the rows of its fit."
             )
-        notes = (*notes, *[_PIPED] * is_piped)
+        notes = (*notes, _PIPED) if is_piped else notes
         if evaluation is not None and is_fresh:
             trial, scores, estimator = evaluation.held.trial, evaluation.held.rule_scores[0], None
         else:
@@ -89,17 +90,18 @@ class Findings:
         return self.estimator.summary() if hasattr(self.estimator, "summary") else None
 
     @property
-    def treated_in_table(self) -> tuple[int, float]:
-        """The count of patients in the table, unusable rows included, and the share treated."""
+    def shares_in_table(self) -> tuple[int, Array]:
+        """The count of patients in the table, unusable rows included, and each arm's share."""
         scores, weights, table = self.scores, self.trial.weights, self.trial.table
         if table is not None and self.estimator is not None:
             encoding, weights = self.trial.encoding, table.weights
             scores = self.rule.policy.encoded_scores(encoding, table.features(encoding))
-        return len(scores), float(np.average(scores.argmax(axis=1) > 0, weights=weights))
+        totals = np.bincount(scores.argmax(axis=1), weights, len(self.rule.arms))
+        return len(scores), totals / totals.sum()
 
     def as_dict(self) -> dict[str, Any]:
         """The findings as plain values, for JSON."""
-        rule, calibration = self.rule, self.calibration
+        rule, calibration, shares = self.rule, self.calibration, self.shares_in_table[1]
         record = asdict(self.solution) if self.solution else {}
         result = {
             "method": rule.method,
@@ -109,12 +111,12 @@ class Findings:
             "event": rule.sources.get("event"),
             "higher_is_better": rule.higher_is_better,
             "missing_codes": rule.missing_codes,
-            "intercept": rule.intercept,
-            "coef": rule.coef.to_dict(),
+            **policy_record(rule),
             "settings": rule.settings,
             "rows": len(self.trial),
             "treated": (self.scores.argmax(axis=1) > 0).sum(),
-            "share_treated": self.treated_in_table[1],
+            "share_treated": shares[1:].sum(),
+            "shares": dict(zip(rule.arms, shares, strict=True)),
             "solution": {key: value for key, value in record.items() if key != "log"},
             "notes": self.notes,
         }
@@ -140,16 +142,28 @@ class Findings:
             "level": evaluation.held.sampling.level,
             "table": evaluation.table.to_dict("index"),
             "share_treated": evaluation.share_treated,
+            "shares": evaluation.shares.to_dict(),
             "random_share": evaluation.random_share,
             "worst_case": _records(evaluation.worst_case(radii_around(c), k)),
             "budget_curve": _records(evaluation.budget_curve()),
         }
+        if isinstance(budgets := evaluation.settings.get("budget"), dict):
+            curves = {arm: _records(evaluation.budget_curve(arm=arm)) for arm in budgets}
+            evidence["budget_curves"] = curves
         if evaluation.quantiles is not None and evaluation.quantile_verdict is not None:
             evidence["quantile_verdict"] = _verdict(evaluation.quantile_verdict)
             evidence["quantiles"] = evaluation.quantiles.to_dict("index")
         if evaluation.events is not None:
             evidence["events"] = _records(evaluation.events.table)
         return evidence
+
+
+def policy_record(rule: Rule) -> dict[str, Any]:
+    """A linear rule's `intercept` and `coef`, by arm from three arms; else the saved `policy`."""
+    if not isinstance(rule.policy, Linear):
+        return {"policy": rule.policy.to_record().model_dump()}
+    intercept = rule.intercept if len(rule.arms) == 2 else rule.intercept.to_dict()
+    return {"intercept": intercept, "coef": rule.coef.to_dict()}
 
 
 def _differences(subject: Any, rule: Rule, evaluation: Evaluation) -> list[str]:
@@ -162,7 +176,9 @@ def _differences(subject: Any, rule: Rule, evaluation: Evaluation) -> list[str]:
         "budget": evaluation.settings.get("budget") == rule.settings.get("budget"),
     }
     if (fixed := evaluation.rule) is not None:
-        same["coefficients"] = fixed.policy == rule.policy
+        same["coefficients" if isinstance(rule.policy, Linear) else "policy"] = (
+            fixed.policy == rule.policy
+        )
     elif (procedure := evaluation.procedure) is not None:
         same["rows"] = np.array_equal(np.sort(judged.outcome), np.sort(subject.trial_.outcome))
         if procedure.table is None:  # a search may choose another method

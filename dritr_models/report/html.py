@@ -14,8 +14,8 @@ from matplotlib.text import Text
 
 import dritr_models
 from dritr_models.evaluation.diagnostics import Stability
-from dritr_models.evaluation.evaluation import Evaluation
-from dritr_models.evaluation.verdict import arm_names
+from dritr_models.evaluation.result import Evaluation
+from dritr_models.evaluation.verdict import arm_names, in_words
 from dritr_models.files.documents import FilePath, write_text
 from dritr_models.report import evidence_sections, path_plot, plots, rule_sections
 from dritr_models.report.blocks import Plot, Section
@@ -58,10 +58,13 @@ def render_html(findings: Findings, title: str | None = None, preface: str = "")
         lstrip_blocks=True,
     )
     environment.filters |= {"picture": _picture, "runs": _runs}
-    first, second = arm_names(findings.rule.arms)
+    first, *others = arm_names(findings.rule.arms)
+    question = f"Who should get {others[0]} rather than {first}?"
+    if len(others) > 1:
+        question = f"Who should get which of {in_words([first, *others])}?"
     sections = (make(findings, True) for make in _SECTIONS)
     return environment.get_template("report.html").render(
-        title=title or f"Who should get {second} rather than {first}?",
+        title=title or question,
         preface=preface,
         findings=findings,
         sections=[section for section in sections if section.blocks],

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import astuple
 from functools import wraps
 from textwrap import fill
-from typing import Any, ParamSpec
+from typing import Any, Literal, ParamSpec
 
 import numpy as np
 import pandas as pd
@@ -13,13 +13,18 @@ from matplotlib.ticker import PercentFormatter
 
 from dritr_models.core.arrays import Array
 from dritr_models.core.space import Arms
+from dritr_models.data.arms import find_arm
 from dritr_models.evaluation.curves import radii_around
 from dritr_models.evaluation.diagnostics import FIRM, Stability
-from dritr_models.evaluation.evaluation import Evaluation
-from dritr_models.evaluation.values import GAINS
+from dritr_models.evaluation.result import Evaluation
+from dritr_models.evaluation.rivals import constant_rivals
 from dritr_models.evaluation.verdict import arm_names
+from dritr_models.report.wording import advantage_name, budget_names
 
-_RULE, _SECOND, _FIRST, _GUIDE = "#0b6aa2", "#d9730d", "#6b7785", "#3d4752"
+_RULE, _FIRST, _GUIDE = "#0b6aa2", "#6b7785", "#3d4752"
+_ARMS = (_FIRST, "#d9730d", "#1b9e77", "#a04fb0", "#c9a400",
+         "#d1435b", "#56b4e9", "#7a5230", "#7cae00", "#222222")  # fmt: skip
+_DASHES = ("--", "-.", ":")
 _Arguments = ParamSpec("_Arguments")
 
 
@@ -41,15 +46,15 @@ def plain_text(plot: Callable[_Arguments, Axes]) -> Callable[_Arguments, Axes]:
 @plain_text
 def plot_gains(evaluation: Evaluation, *, quantile: bool = False, ax: Axes | None = None) -> Axes:
     """The rule's gain over each policy that ignores the covariates, with its interval."""
-    ax, names = axes_or_new(ax), evaluation.policy_names
+    ax, rivals = axes_or_new(ax), evaluation.rivals
     table = evaluation.quantiles if quantile else evaluation.table
     assert table is not None, "this evaluation has no tau"
-    gains, places = table.loc[[GAINS[rival] for rival in names]], np.arange(len(names))
+    gains, places = table.loc[[rival.gain_row for rival in rivals]], np.arange(len(rivals))
     ax.axvline(0, color=_GUIDE, lw=0.8)
     ax.hlines(places, gains["low"], gains["high"], color=_RULE, lw=2)
     ax.plot(gains["estimate"].to_numpy(), places, "o", color=_RULE, ms=7)
-    ax.set_yticks(places, [fill(_short(f"over {name}", 54), 20) for name in names.values()])
-    ax.set(ylim=(len(names) - 0.5, -0.5), xlabel="The rule's gain (right is better)")
+    ax.set_yticks(places, [fill(_short(f"over {x.words}", 80), 20) for x in rivals])
+    ax.set(ylim=(len(rivals) - 0.5, -0.5), xlabel="The rule's gain (right is better)")
     ax.locator_params(axis="x", nbins=5)
     return ax
 
@@ -74,57 +79,73 @@ def plot_worst_case(
     if advantage:
         ax.axhline(0, color=_GUIDE, lw=0.8)
         _band(ax, curve.loc["advantage"], _RULE)
-        ax.set_ylabel("Advantage over the opposite rule")
+        ax.set_ylabel(advantage_name(trial.arms))
         return ax
-    first, second = map(_short, arm_names(trial.arms))
-    _band(ax, curve.loc["treat_none"], _FIRST, f"everyone {first}", ls="--")
-    _band(ax, curve.loc["treat_all"], _SECOND, f"everyone {second}", ls="-.")
+    rows = {int(x.policy.chance.argmax()): x.row for x in constant_rivals(evaluation.held)}
+    for arm, name in enumerate(arm_names(trial.arms)):
+        line, label = curve.loc[rows[arm]], f"everyone {_short(name)}"
+        if len(rows) == 2:
+            _band(ax, line, _ARMS[arm], label, ls=_DASHES[arm])
+        else:  # so many bands would hide each other
+            ax.plot(line["estimate"], color=_ARMS[arm], ls=_DASHES[arm % 3], label=label)
     _band(ax, curve.loc["rule"], _RULE, "the rule")
     better = "higher" if trial.higher_is_better else "lower"
     ax.set_ylabel(f"{_short(str(trial.sources['y']), 18)} ({better} is better)")
-    ax.legend(frameon=False)
+    _legend(ax)
     return ax
 
 
 @plain_text
-def plot_budget(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
-    """The gain against the share treated, in the order of the rule's score and at random."""
-    ax, curve = axes_or_new(ax), evaluation.budget_curve().loc["gain_over_none"]
-    first, second = map(_short, arm_names(evaluation.held.trial.arms))
+def plot_budget(evaluation: Evaluation, *, arm: Any = None, ax: Axes | None = None) -> Axes:
+    """The gain against the share treated, or given `arm`, by the rule's score and at random."""
+    ax, curve = axes_or_new(ax), evaluation.budget_curve(arm=arm).loc["gain_over_none"]
+    arms, budget = evaluation.held.trial.arms, evaluation.settings.get("budget")
+    scarce, fallback = map(_short, budget_names(arms, arm))
+    limits = budget if isinstance(budget, dict) else {None: budget}
+    budget = limits.get(None if arm is None else str(arms[find_arm(arm, arms, "arm")]))
     ax.axhline(0, color=_GUIDE, lw=0.8)
     _band(ax, curve, _RULE, "highest scores first")
     ax.plot([0, 1], [0, curve["estimate"].iloc[-1]], color=_FIRST, ls="--", label="at random")
-    if (budget := evaluation.settings.get("budget")) is not None:
+    if budget is not None:
         ax.axvline(budget, color=_GUIDE, lw=0.8, ls=":", label="the budget")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    ax.set(xlabel=f"Share given {second}", ylabel=f"Gain over everyone {first}")
+    ax.set(xlabel=f"Share given {scarce}", ylabel=fill(f"Gain over everyone {fallback}", 30))
     ax.legend(frameon=False)
     return ax
 
 
 @plain_text
 def plot_scores(scores: Array, arms: Arms, *, ax: Axes | None = None) -> Axes:
-    """How far patients' scores lie from the threshold, by recommended arm."""
-    ax = axes_or_new(ax)
+    """How close patients' calls are, by recommended arm. `scores` are from `decision_function`."""
+    ax, table = axes_or_new(ax), np.asarray(scores)
+    table = np.outer(table, [0.0, 1.0]) if table.ndim == 1 else table
+    given, scores, label = table.argmax(axis=1), table[:, 1], "The rule's score"
+    if len(arms) > 2:
+        scores, label = np.ptp(np.sort(table)[:, -2:], axis=1), "The top score's lead over the next"
     low, high = np.quantile(scores, [0.002, 0.998])
     width = (max(high, 0) - min(low, 0)) / 30 or 1.0
     edges = width * np.arange(np.floor(low / width) - 1, np.ceil(high / width) + 2)
-    groups = [scores[scores <= 0] - 1e-9 * width, scores[scores > 0]]
+    groups = [scores[given == arm] for arm in range(len(arms))]
+    if len(arms) == 2:
+        groups[0] = groups[0] - 1e-9 * width  # a score of 0 goes to the first arm
     _histograms(ax, groups, edges, [f"recommended {_short(name)}" for name in arm_names(arms)])
     ax.axvline(0, color=_GUIDE, lw=0.8)
-    ax.set_xlabel("The rule's score")
+    ax.set_xlabel(label)
     return ax
 
 
 @plain_text
 def plot_overlap(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
-    """The chance of the second arm, among those who got each arm."""
+    """The chance of the second arm, among those who got each; from three arms, of each arm."""
     ax, held = axes_or_new(ax), evaluation.held
     names = list(map(_short, arm_names(held.trial.arms)))
-    groups = [held.propensity[held.trial.arm == arm, 1] for arm in (0, 1)]
-    _histograms(ax, groups, np.linspace(0, 1, 40), [f"got {name}" for name in names], alpha=0.6)
+    groups, labels, axis = list(held.propensity.T), [f"of {x}" for x in names], "Chance of the arm"
+    if len(names) == 2:
+        groups = [held.propensity[held.trial.arm == arm, 1] for arm in (0, 1)]
+        labels, axis = [f"got {name}" for name in names], f"Chance of {names[1]}"
+    _histograms(ax, groups, np.linspace(0, 1, 40), labels, alpha=0.6)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    ax.set_xlabel(f"Chance of {names[1]}")
+    ax.set_xlabel(axis)
     return ax
 
 
@@ -157,11 +178,22 @@ def _band(ax: Axes, curve: pd.DataFrame, colour: str, label: str = "", **style: 
 def _histograms(
     ax: Axes, groups: list[Array], edges: Array, labels: list[str], alpha: float = 0.9
 ) -> None:
-    for values, colour, label in zip(groups, (_FIRST, _SECOND), labels, strict=True):
-        ax.hist(values, edges.tolist(), color=colour, alpha=alpha, rwidth=0.9, label=label)
+    style: dict[str, Any] = {"alpha": alpha, "rwidth": 0.9}
+    if len(groups) > 2:  # so many bars would hide each other
+        style = {"histtype": "step", "lw": 1.6}
+    for values, colour, label in zip(groups, _ARMS, labels, strict=False):
+        ax.hist(values, edges.tolist(), color=colour, label=label, **style)
     ax.margins(y=0.28)  # room for the legend
     ax.set_ylabel("Patients")
-    ax.legend(frameon=False, loc="upper right")
+    _legend(ax, "upper right")
+
+
+def _legend(ax: Axes, place: Literal["best", "upper right"] = "best") -> None:
+    """More than three entries go above the axes, where they cover nothing."""
+    if len(ax.get_legend_handles_labels()[1]) <= 3:
+        ax.legend(frameon=False, loc=place)
+    else:
+        ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.45, 1), ncols=2)
 
 
 def _short(text: str, width: int = 24) -> str:

@@ -11,7 +11,7 @@ from dritr_models.core.solution import Solution
 from dritr_models.data.missing_codes import EVERY_COLUMN
 from dritr_models.evaluation.curves import ambiguity_of
 from dritr_models.evaluation.diagnostics import covariate_means
-from dritr_models.evaluation.verdict import arm_names, decimals
+from dritr_models.evaluation.verdict import arm_names, decimals, in_words
 from dritr_models.report.blocks import (
     Aside,
     Block,
@@ -24,7 +24,8 @@ from dritr_models.report.blocks import (
     section,
 )
 from dritr_models.report.findings import Findings
-from dritr_models.rules.rule import Rule
+from dritr_models.rules.linear import Linear
+from dritr_models.rules.rule import Rule, Setting
 
 _FLAT = 1e-4
 """Scores whose range is under this share of their size differ by the solver's rounding alone."""
@@ -42,17 +43,17 @@ _FORMS = {
 def state_rule(rule: Rule, scores: Array | None = None) -> Iterator[Block]:
     """What a rule says. Patients' `scores` show whether it tells any of them apart."""
     names, ambiguity = arm_names(rule.arms), ambiguity_of(rule.settings)
-    one_arm = None
-    if scores is not None and (scores > 0).all() == (scores > 0).any():
-        one_arm = names[int(scores[0] > 0)]
     if not rule.policy.needs:
-        yield f"The rule gives everyone {names[rule.intercept > 0]}."
-    elif one_arm and scores is not None and np.ptp(scores) <= _FLAT * abs(scores[0]):
-        yield f"The rule gives everyone {one_arm}."
+        scores = rule.policy.scores([], {}, 1)
+    given = [] if scores is None else np.unique(scores.argmax(axis=1)).tolist()
+    if scores is not None and len(given) == 1 and _are_flat(scores):
+        yield f"The rule gives everyone {names[given[0]]}."
     else:
-        yield from [f"The rule gives every one of these patients {one_arm}."] * bool(one_arm)
-        yield f"Recommend {names[1]} if the score is above 0, otherwise {names[0]}."
-        yield Formula(rule.policy.describe(rule.arms)[1])
+        if len(given) == 1:
+            yield f"The rule gives every one of these patients {names[given[0]]}."
+        heading, working = rule.policy.describe(tuple(names))
+        yield heading
+        yield from (Formula(x, isinstance(rule.policy, Linear)) for x in working.split("\n\n"))
     yield f"It aims for {rule.aim}. {rule.direction}{_limits(rule)}"
     if ambiguity.has_shift:
         yield describe_radius(ambiguity.c, ambiguity.k)
@@ -62,10 +63,14 @@ def state_rule(rule: Rule, scores: Array | None = None) -> Iterator[Block]:
         yield str(reason)
 
 
+def _are_flat(scores: Array) -> bool:
+    return bool((np.ptp(scores, axis=0) <= _FLAT * np.abs(scores[0])).all())
+
+
 @section("The rule")
 def the_rule(findings: Findings, in_full: bool) -> Iterator[Block]:
     rule = findings.rule
-    yield from state_rule(rule, findings.scores[:, 1])
+    yield from state_rule(rule, findings.scores)
     if (summary := findings.coefficients) is not None:
         yield summary.description.replace(f" It aims for {rule.aim}.", "")  # said just above
         yield Table(_coefficient_cells(summary.table, summary.level))
@@ -92,23 +97,29 @@ def calibration(findings: Findings, in_full: bool) -> Iterator[Block]:
 
 @section("Who it treats")
 def who_it_treats(findings: Findings, in_full: bool) -> Iterator[Block]:
-    trial, treats = findings.trial, findings.scores[:, 1] > 0
-    (first, second), (total, share) = arm_names(trial.arms), findings.treated_in_table
-    trial_is_weighted = bool(np.ptp(trial.weights))
+    trial, (total, in_table) = findings.trial, findings.shares_in_table
+    names, given = arm_names(trial.arms), findings.scores.argmax(axis=1)
+    counts = np.bincount(given, minlength=len(names))
+    shares = np.bincount(given, trial.weights, len(names)) / trial.weights.sum()
+    order = [1, 0] if len(names) == 2 else list(range(len(names)))
+    stated = order[:1] if len(names) == 2 else order  # of two arms, one says it all
     whose = "the trial's" if findings.calibration is not None else "the"
     lead = (
-        f"It recommends {second} for {treats.sum():,} of {whose} {len(trial):,} patients analysed "
-        f"({np.average(treats, weights=trial.weights):.0%}{', weighted' * trial_is_weighted})"
+        f"It recommends {in_words([f'{names[j]} for {counts[j]:,}' for j in stated])} of {whose} "
+        f"{len(trial):,} patients analysed ({in_words([f'{shares[j]:.0%}' for j in stated])}"
+        f"{', weighted' if np.ptp(trial.weights) else ''})"
     )
-    lead += f", and for {share:.0%} of all {total:,} in the table" * (total != len(trial))
-    if min(treats.sum(), (~treats).sum()) < _SMALLEST_GROUP:
+    if total != len(trial):
+        percents = in_words([f"{in_table[j]:.0%}" for j in stated])
+        lead += f", and for {percents} of all {total:,} in the table"
+    groups = {names[j]: 1.0 * (given == j) for j in order if counts[j] >= _SMALLEST_GROUP}
+    if len(groups) < 2:
         yield f"{lead}."
         return
     yield f"{lead}. Covariate means, by recommendation:"
-    groups = {second: treats.astype(float), first: (~treats).astype(float)}
     yield Table(by_row(covariate_means(trial, groups)))
-    caption = "Patients near 0 are close calls."
-    yield Plot("plot_scores", (findings.scores[:, 1], trial.arms), caption)
+    if isinstance(findings.rule.policy, Linear):
+        yield Plot("plot_scores", (findings.scores, trial.arms), "Patients near 0 are close calls.")
 
 
 @section("The data")
@@ -119,10 +130,10 @@ def the_data(findings: Findings, in_full: bool) -> Iterator[Block]:
         counts = [
             f"{np.sum(trial.arm == j):,} got {x}" for j, x in enumerate(arm_names(trial.arms))
         ]
-        facts["Arms"] = " and ".join(counts)
+        facts["Arms"] = in_words(counts)
     roles = {"y": "Outcome", "event": "Event", "treatment": "Treatment column"}
     roles |= {"propensity": "Known propensity", "sample_weight": "Sampling weights"}
-    roles |= {"clusters": "Clusters", "effect": "Given effect"}
+    roles |= {"clusters": "Clusters", "effect": "Given effect", "rewards": "Given rewards"}
     facts |= {label: number(sources[role]) for role, label in roles.items() if role in sources}
     facts["Covariates"] = ", ".join(trial.encoding.columns)
     if declared := findings.rule.missing_codes:
@@ -172,11 +183,24 @@ def _solver_record(solution: Solution) -> dict[str, str]:
 
 
 def _limits(rule: Rule) -> str:
-    second, (cost, budget) = arm_names(rule.arms)[1], map(rule.settings.get, ("cost", "budget"))
-    priced = f" Giving {second} costs {number(cost)}, in the outcome's units." if cost else ""
-    if not isinstance(budget, float):
-        return priced
-    return f"{priced} The budget allows {second} for at most {100 * budget:g}% of patients."
+    """The costs and the budgets, as further sentences."""
+    names = dict(zip(map(str, rule.arms), arm_names(rule.arms), strict=True))
+    others = list(names.values())[1:]
+
+    def by_arm(setting: Setting) -> dict[str, Setting]:
+        if isinstance(setting, dict):
+            return {names[arm]: value for arm, value in setting.items()}
+        return {} if setting is None else {" or ".join(others): setting}
+
+    text = ""
+    for name, cost in by_arm(rule.settings.get("cost")).items():
+        if cost:
+            price = f"each patient's {cost}" if isinstance(cost, str) else number(cost)
+            text += f" Giving {name} costs {price}, in the outcome's units."
+    for name, share in by_arm(rule.settings.get("budget")).items():
+        if isinstance(share, float):
+            text += f" The budget allows {name} for at most {100 * share:g}% of patients."
+    return text
 
 
 def _coefficient_cells(table: pd.DataFrame, level: float) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from dritr_models import load_rule
-from dritr_models.cli.request import METHODS
+from dritr_models.cli.options import METHODS
 
 ACTG = "age,wtkg,karnof,cd40,cd80,hemo,homo,drugs,race,gender,str2,symptom"
 OPT = ["--outcome", "V5.PD.avg", "--treatment", "Group", "--lower-is-better", "--no-verdict"]

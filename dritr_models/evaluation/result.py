@@ -1,0 +1,209 @@
+"""What a rule is worth: the tables, curves and verdict that follow from its held-out scores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dritr_models.core.ambiguity import Ambiguity
+from dritr_models.core.checks import check_choice, check_count, check_number, seed_from
+from dritr_models.core.errors import InputError
+from dritr_models.data.arms import find_arm
+from dritr_models.data.by_arm import Cap, read_caps
+from dritr_models.evaluation import curves, values
+from dritr_models.evaluation.budget_curve import budget_curve
+from dritr_models.evaluation.diagnostics import (
+    Events,
+    Overlap,
+    Stability,
+    count_events,
+    measure_stability,
+)
+from dritr_models.evaluation.held_out import HeldOut
+from dritr_models.evaluation.procedure import Procedure
+from dritr_models.evaluation.rivals import (
+    Rival,
+    constant_rivals,
+    joint_limit,
+    random_rivals,
+    to_beat,
+)
+from dritr_models.evaluation.verdict import IN_SAMPLE, TIED, Verdict, judge
+from dritr_models.rules.rule import Rule
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    """The evidence on one rule.
+
+    Values are on the outcome's recorded scale, with each patient's arm charged at its cost.
+    A positive gain is always better.
+    """
+
+    held: HeldOut
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The rule's "cost", "budget", "tau", "c" and "k", where it has them."""
+    notes: tuple[str, ...] = ()
+    procedure: Procedure | None = None
+    in_sample: bool = False
+    rule: Rule | None = None
+    """The fixed rule that was judged; None for a cross-fitted procedure."""
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """Mean outcomes under the rule and its rivals, and the rule's gain over each."""
+        return values.mean_table(self.held, self.rivals)
+
+    @cached_property
+    def quantiles(self) -> pd.DataFrame | None:
+        """The same table for the outcome's `tau`-quantile; None without a `tau`."""
+        if self.tau is None:
+            return None
+        return values.quantile_table(self.held, self.rivals, self.tau)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self._judge(self.table, "the mean outcome")
+
+    @property
+    def quantile_verdict(self) -> Verdict | None:
+        if self.quantiles is None:
+            return None
+        if not self.in_sample and values.is_on_ties(self.held, self.rivals, self.quantiles):
+            return TIED
+        return self._judge(self.quantiles, f"the outcome's {self.tau:g}-quantile")
+
+    @property
+    def tau(self) -> float | None:
+        return self.settings.get("tau")
+
+    @property
+    def share_treated(self) -> float:
+        """The share of held-out patients who are recommended any arm but the first."""
+        return self.held.sampling.mean(1 - self.held.rule.chance[:, 0])
+
+    @property
+    def shares(self) -> pd.Series:
+        """The share of held-out patients who are recommended each arm."""
+        shares = self.held.sampling.shares @ self.held.rule.chance
+        return pd.Series(shares, pd.Index(self.held.trial.arms, name="arm"), name="share")
+
+    @property
+    def budgets(self) -> tuple[Cap, ...]:
+        return read_caps(self.settings.get("budget"), self.held.trial.arms)
+
+    @cached_property
+    def rivals_budgets(self) -> tuple[Cap, ...]:
+        """Each budget as it binds the rivals: raised to the rule's share, if that is over it."""
+        caps = []
+        for cap in self.budgets:
+            spent = self.held.sampling.interval(self.held.rule.chance @ cap.arms)
+            caps.append(replace(cap, limit=spent.estimate) if spent.low > cap.limit else cap)
+        return tuple(caps)
+
+    @property
+    def random_share(self) -> float | None:
+        """The share that a random rival treats, under one budget for all arms but the first."""
+        return joint_limit(self.rivals_budgets)
+
+    @cached_property
+    def rivals(self) -> list[Rival]:
+        caps = self.rivals_budgets
+        return constant_rivals(self.held, caps) + random_rivals(self.held, caps)
+
+    @property
+    def policy_names(self) -> dict[str, str]:
+        """Each rival in words, by its row in the table."""
+        return {rival.row: rival.words for rival in self.rivals}
+
+    @property
+    def ambiguity(self) -> Ambiguity:
+        return curves.ambiguity_of(self.settings)
+
+    @property
+    def overlap(self) -> Overlap:
+        return Overlap(self.held.trial, self.held.propensity)
+
+    @cached_property
+    def events(self) -> Events | None:
+        """Each arm's count of events; None unless the outcome is 0 or 1, or mostly one value."""
+        return count_events(self.held.trial)
+
+    def worst_case(self, c: Any = None, k: float | None = None) -> pd.DataFrame:
+        """Each quantity at its worst over the populations within each `c`, by quantity and c.
+
+        The quantities are the outcome under the "rule" and under each arm, named as in `table`, and
+        the rule's "advantage", which is the value of Mo, Qi and Liu (2021).
+        A population that is worth under 30 patients gets no interval.
+        """
+        c = curves.radii_around(self.ambiguity.c) if c is None else c
+        radii = sorted({self._with(one, k).c for one in np.atleast_1d(c).tolist()})
+        return curves.worst_case_curve(self.held, self._with(1.0, k), radii)
+
+    def worst_population(
+        self, c: float, k: float | None = None, quantity: str = "rule"
+    ) -> curves.WorstPopulation:
+        """Who the patients are in the population behind one point of `worst_case`."""
+        check_choice("quantity", quantity, curves.quantities(self.held))
+        return curves.worst_population(self.held, quantity, self._with(c, k))
+
+    def budget_curve(
+        self, budgets: Sequence[float] | None = None, *, arm: Any = None
+    ) -> pd.DataFrame:
+        """The gains from treating each share of patients, highest scores first.
+
+        The share is that of `arm`, or by default of all arms but the first together.
+        """
+        places = np.arange(len(self.held.trial.arms))
+        arms = places > 0 if arm is None else places == find_arm(arm, self.held.trial.arms, "arm")
+        shares = np.arange(21) / 20 if budgets is None else np.atleast_1d(budgets)
+        checked = [check_number("budget", x, at_least=0, at_most=1) for x in shares.tolist()]
+        return budget_curve(self.held, arms, checked)
+
+    def stability(
+        self, resamples: int = 50, *, random_state: int = 0, n_jobs: int | None = None
+    ) -> Stability:
+        """Each patient's share of bootstrap refits that agree with the rule from all rows."""
+        if self.procedure is None:
+            raise InputError("Stability refits the estimator, so it needs cross_evaluate.")
+        count, seed = check_count("resamples", resamples), seed_from(random_state)
+        return measure_stability(self.procedure, count, seed, n_jobs)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(_as_text, self._display()))
+
+    def _repr_html_(self) -> str:
+        return "\n".join(map(_as_html, self._display()))
+
+    def _display(self) -> list[Verdict | pd.DataFrame | Events]:
+        parts = (self.verdict, self.table, self.events, self.quantile_verdict, self.quantiles)
+        return [part for part in parts if part is not None]
+
+    def _with(self, c: float, k: float | None) -> Ambiguity:
+        return Ambiguity.checked(c, self.ambiguity.k if k is None else k)
+
+    def _judge(self, table: pd.DataFrame, measure: str) -> Verdict:
+        if self.in_sample:
+            return IN_SAMPLE
+        if self.held.trial.costs.any():
+            measure += ", net of the cost"
+        gains = {rival.words: table.loc[rival.gain_row] for rival in to_beat(self.rivals)}
+        return judge(gains, self.held.sampling.level, measure)
+
+
+def _as_text(part: Verdict | pd.DataFrame | Events) -> str:
+    if isinstance(part, pd.DataFrame):
+        return part.to_string(float_format="{:.4g}".format)
+    return "\n".join((part.headline, *part.reasons)) if isinstance(part, Verdict) else str(part)
+
+
+def _as_html(part: Verdict | pd.DataFrame | Events) -> str:
+    if isinstance(part, pd.DataFrame):
+        return part.to_html(float_format="{:.4g}".format)
+    if isinstance(part, Verdict):
+        return f"<p><b>{escape(part.headline)}</b> {escape(' '.join(part.reasons))}</p>"
+    return f"<p>{escape(str(part))}</p>"
