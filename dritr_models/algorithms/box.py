@@ -4,6 +4,7 @@ Decisions do not depend on a rule's scale, so any box serves until an edit fixes
 """
 
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pyomo.environ as pyo
@@ -16,6 +17,7 @@ from dritr_models.backends.matrix import MatrixForm, read_model
 from dritr_models.backends.report import Termination
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.errors import EditError
+from dritr_models.core.space import RuleSpace
 from dritr_models.formulations.exact import set_limit
 from dritr_models.formulations.history import accept_state, is_changed_by_hand
 
@@ -36,7 +38,10 @@ def fit_box(model: pyo.ConcreteModel) -> None:
     theta = theta_columns(model, form)
     limit = _ROOM * _smallest_size(form, theta)
     if _has_integer_edits(model, whole):
-        limit = max(limit, _largest_score(model, form, theta))
+        problem = model.origin.problem
+        reach = largest_slopes(problem.space, form, theta)
+        check_big_m(model, reach)
+        limit = max(limit, _CLEARANCE * room_for(problem.space, problem.features, reach))
     if limit > _WORTH_WIDENING * model.limit.value:
         was_as_built = not is_changed_by_hand(model)
         set_limit(model, limit)
@@ -49,11 +54,23 @@ def theta_columns(model: pyo.ConcreteModel, form: MatrixForm) -> Index:
     return np.array([column[id(variable)] for variable in model.theta.values()])
 
 
-def largest_slopes(form: MatrixForm, theta: Index) -> Array:
-    """The largest size that the edits allow each slope; 0 for the intercept, or with no limit."""
-    form = replace(form, integer=np.zeros_like(form.integer))
-    sizes = [max(abs(_extreme(form, j, sign)) for sign in (1.0, -1.0)) for j in theta[1:].tolist()]
-    return np.array([0.0, *sizes])
+def largest_slopes(space: RuleSpace, form: MatrixForm, theta: Index) -> Array:
+    """The largest size that the edits allow each slope; 0 for an intercept, or with no limit."""
+    form, sizes = replace(form, integer=np.zeros_like(form.integer)), np.zeros(len(theta))
+    for j in space.slopes:
+        sizes[j] = max(abs(_extreme(form, int(theta[j]), sign)) for sign in (1.0, -1.0))
+    return sizes
+
+
+def room_for(space: RuleSpace, features: Array, reach: Array) -> float:
+    """A size that holds slopes up to `reach`, and intercepts enough for any of their decisions.
+
+    A step between two arms' intercepts decides nothing more once it outweighs every slope.
+    """
+    by_block = abs(features) @ reach.reshape(-1, space.size).T
+    step = max((by_block @ abs(a - b)).max() for a, b in combinations(space.contrasts, 2))
+    to_theta = np.linalg.norm(np.linalg.inv(space.contrasts[1:]), np.inf)
+    return float(max((len(space.arms) - 1) * step * to_theta, reach.max()))
 
 
 def _has_integer_edits(model: pyo.ConcreteModel, form: MatrixForm) -> bool:
@@ -84,13 +101,6 @@ def _smallest_size(form: MatrixForm, theta: Index) -> float:
         integer=np.append(form.integer, False),
     )
     return _extreme(with_size, width, 1.0)
-
-
-def _largest_score(model: pyo.ConcreteModel, form: MatrixForm, theta: Index) -> float:
-    """A limit that holds every confined slope, and an intercept that can outweigh them all."""
-    reach = largest_slopes(form, theta)
-    check_big_m(model, reach)
-    return _CLEARANCE * max(float((abs(model.origin.problem.features) @ reach).max()), reach.max())
 
 
 def _extreme(form: MatrixForm, column: int, sign: float) -> float:

@@ -15,24 +15,34 @@ from scipy.sparse.csgraph import connected_components
 from dritr_models.backends.matrix import MatrixForm
 from dritr_models.backends.tolerances import NOISE, ROUNDING
 from dritr_models.core.arrays import Array, Index, Mask
+from dritr_models.core.problems import RobustProblem
+from dritr_models.core.space import RuleSpace
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
     """Coordinates in which skewed rows stay apart: medians for centres, and rows of length 1."""
 
+    space: RuleSpace
     rows: Array
     to_theta: Array
 
     @classmethod
-    def of(cls, features: Array) -> Self:
+    def of(cls, space: RuleSpace, features: Array) -> Self:
         center = np.append(0.0, np.median(features[:, 1:], axis=0))
         away = features - center
         spread = np.array([np.median(x[x > 0]) if x.any() else 1.0 for x in abs(away).T])
         to_theta = np.diag(1 / spread)
         to_theta[0] -= center / spread
         rows = away / spread
-        return cls(rows / abs(rows).sum(axis=1, keepdims=True), to_theta)
+        blocks = np.kron(np.eye(len(space.arms) - 1), to_theta)
+        return cls(space, rows / abs(rows).sum(axis=1, keepdims=True), blocks)
+
+    def comparisons(self, arms: Index) -> tuple[Array, Mask]:
+        """Each row's lead over each of its rivals in turn, and whether a tie would lose."""
+        count = len(self.space.arms)
+        rows, rivals = np.nonzero(arms[:, None] != np.arange(count))
+        return self.space.leads(self.rows[rows], arms[rows], rivals), rivals < arms[rows]
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +100,9 @@ class LinearEdits:
         return sparse.hstack(list(map(sparse.csr_array, blocks)), format="csr")
 
 
-def integers_pin_slopes(form: MatrixForm, theta: Index, edits: LinearEdits) -> bool:
+def integers_pin_slopes(
+    space: RuleSpace, form: MatrixForm, theta: Index, edits: LinearEdits
+) -> bool:
     """Whether equations make each slope a function of the integers, as on a scorecard."""
     if not edits.integer.any():
         return False
@@ -98,14 +110,15 @@ def integers_pin_slopes(form: MatrixForm, theta: Index, edits: LinearEdits) -> b
     equations = form.matrix[np.flatnonzero(form.row_lower == form.row_upper)][:, real].toarray()
     fixed = np.diag(1.0 * (form.lower == form.upper)[real])
     freedom = linalg.null_space(np.vstack([equations, fixed]))
-    return bool((abs(freedom[1 : len(theta)]) < NOISE).all())
+    return bool((abs(freedom[space.slopes]) < NOISE).all())
 
 
-def find_rule(features: Array, treat: Mask, edits: LinearEdits) -> Array | None:
-    """`theta` and then `edits.rest` for a rule that gives `treat`, with no score at 0 if it can."""
-    frame, size = Frame.of(features), features.shape[1]
-    for needed in (np.ones(len(treat)), treat.astype(float)):
-        result = _separate(frame, treat, needed, edits)
+def find_rule(problem: RobustProblem, arms: Index, edits: LinearEdits) -> Array | None:
+    """`theta` and then `edits.rest` for a rule that gives `arms`, with no tie if it can."""
+    frame, size = Frame.of(problem.space, problem.features), problem.space.rule_width
+    leads, is_strict = frame.comparisons(arms)
+    for needed in (np.ones(len(leads)), is_strict.astype(float)):
+        result = _separate(leads, needed, edits.cone(frame))
         if result.success and result.fun < NOISE:
             theta, rest = frame.to_theta @ result.x[:size], result.x[size:-2]
             # Of the sizes that the edits allow, take the nearest to a largest coefficient of 1.
@@ -116,38 +129,39 @@ def find_rule(features: Array, treat: Mask, edits: LinearEdits) -> Array | None:
     return None
 
 
-def find_clashes(features: Array, treat: Mask, edits: LinearEdits) -> Iterator[Index]:
-    """Small sets of rows to which no allowed rule gives the decisions in `treat`."""
-    frame, left = Frame.of(features), np.arange(len(treat))
+def find_clashes(problem: RobustProblem, arms: Index, edits: LinearEdits) -> Iterator[Index]:
+    """Small sets of rows to which no allowed rule gives their `arms`."""
+    space, features = problem.space, problem.features
+    frame, left = Frame.of(space, features), np.arange(len(arms))
     while len(left):
-        weights = _blame(replace(frame, rows=frame.rows[left]), treat[left], edits)
+        weights = _blame(replace(frame, rows=frame.rows[left]), arms[left], edits)
         if not weights.any():
             return
         clash = left[weights > 0]
         # Rows that only seemed to coincide come apart in a frame of their own.
-        if _blame(Frame.of(features[clash]), treat[clash], edits).any():
+        if _blame(Frame.of(space, features[clash]), arms[clash], edits).any():
             yield clash
         left = np.delete(left, weights.argmax())
 
 
-def _blame(frame: Frame, treat: Mask, edits: LinearEdits) -> Array:
-    """Each row's weight in a proof that no rule gives `treat`; zeros if there is no proof."""
-    result = _separate(frame, treat, treat.astype(float), edits)
+def _blame(frame: Frame, arms: Index, edits: LinearEdits) -> Array:
+    """Each row's weight in a proof that no rule gives `arms`; zeros if there is no proof."""
+    leads, is_strict = frame.comparisons(arms)
+    result = _separate(leads, is_strict.astype(float), edits.cone(frame))
     if not result.success or result.fun < NOISE:
-        return np.zeros(len(treat))
-    weights = -result.ineqlin.marginals[: len(treat)]
+        return np.zeros(len(arms))
+    weights = -result.ineqlin.marginals[: len(leads)].reshape(len(arms), -1).sum(axis=1)
     return np.where(weights > ROUNDING, weights, 0.0)
 
 
-def _separate(frame: Frame, treat: Mask, needed: Array, edits: LinearEdits) -> Any:
-    """Minimise the most by which a signed score falls short of `needed`, with t at least 1."""
-    cone, signed = edits.cone(frame), frame.rows * np.where(treat, 1.0, -1.0)[:, None]
+def _separate(leads: Array, needed: Array, cone: sparse.csr_array) -> Any:
+    """Minimise the most by which a lead falls short of `needed`, with t at least 1."""
     free = cone.shape[1] - 1
-    unused = sparse.csr_array((len(treat), cone.shape[1] - signed.shape[1]))
-    scores = sparse.hstack([sparse.csr_array(-signed), unused])
+    unused = sparse.csr_array((len(leads), cone.shape[1] - leads.shape[1]))
+    scores = sparse.hstack([sparse.csr_array(-leads), unused])
     return optimize.linprog(
         np.append(np.zeros(free + 1), 1.0),
-        A_ub=sparse.block_array([[scores, -np.ones((len(treat), 1))], [cone, None]]),
+        A_ub=sparse.block_array([[scores, -np.ones((len(leads), 1))], [cone, None]]),
         b_ub=np.append(-needed, np.zeros(cone.shape[0])),
         bounds=[(None, None)] * free + [(1, None), (0, None)],
     )

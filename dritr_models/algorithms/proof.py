@@ -20,10 +20,10 @@ from dritr_models.backends.conflicts import is_infeasible, without_box
 from dritr_models.backends.matrix import MatrixForm, read_model
 from dritr_models.backends.tolerances import FEASIBILITY, OPTIMALITY, ROUNDING
 from dritr_models.backends.verified import CheckedResult, solve_form
-from dritr_models.core.arrays import Array, Index, Mask
+from dritr_models.core.arrays import Array, Index
 from dritr_models.core.errors import EditError, SolverError
 from dritr_models.core.solution import Status
-from dritr_models.formulations.rule_block import rule_variables
+from dritr_models.formulations.rule_block import named_arms, rule_variables
 
 EXACT_SECONDS = 60.0
 """The exact model's time limit, when none is given."""
@@ -64,7 +64,8 @@ def is_proven(objective: float, bound: float | None) -> bool:
 def _states_decisions(model: pyo.ConcreteModel) -> bool:
     """False once a user has relaxed the model, whose optimum is then no rule's risk."""
     is_whole = all(treat.is_integer() for treat in model.treat.values())
-    return is_whole and all(row.active for row in model.decides.values())
+    rows = [*model.decides.values(), *vars(model).get("one_arm", {}).values()]
+    return is_whole and all(row.active for row in rows)
 
 
 def _close_gap(
@@ -86,11 +87,11 @@ def _close_gap(
             if best and sense * answer.objective >= height - OPTIMALITY * (1 + abs(height)):
                 break
             x = np.array([v.value or 0.0 for v in relaxed.variables]) / form.column_scale
-            treat = np.array([round(variable.value) == 1 for variable in relaxed.treat])
-            found = _realise(model, form, relaxed, x, treat, theta, answer)
+            arms = relaxed.arms
+            found = _realise(model, form, relaxed, x, arms, theta, answer)
             if found and found.answer and sense * found.answer.objective < height:
                 best, height, kept = found, sense * found.answer.objective, form.read_values()
-            if found or not relaxed.exclude(x, treat):
+            if found or not relaxed.exclude(x, arms):
                 break
     form.load_values(kept)
     if best is None or best.answer is None:
@@ -125,33 +126,37 @@ def _realise(
     form: MatrixForm,
     relaxed: Relaxation,
     x: Array,
-    treat: Mask,
+    arms: Index,
     theta: Index,
     answer: CheckedResult,
 ) -> Iterate | None:
-    """A rule that gives the decisions `treat` and meets every edit, loaded in `model`."""
+    """A rule that gives each row its arm in `arms` and meets every edit, loaded in `model`."""
     edits, space = relaxed.edits.at_integers(x), model.origin.space
-    if (values := find_rule(relaxed.features, treat, edits)) is None:
+    if (values := find_rule(relaxed.problem, arms, edits)) is None:
         return None
     x = x.copy()
     x[np.append(theta, edits.rest)] = values
     form.load_values(x)
-    # A score that an edit holds at 0 means "do not treat", and rounding must not lift it.
-    values[0] -= ROUNDING * abs(values[: space.size]).max()
-    original = space.to_original(values)
-    original[1, 1:] = [float(f"{b:.14g}") for b in original[1, 1:]]
+    # A tie that an edit forces goes to the earlier arm, and rounding must not undo that.
+    handicaps = space.from_arms(np.outer(np.arange(len(space.arms)), np.eye(space.size)[0]))
+    rule = values[: space.rule_width]
+    original = space.to_original(rule - ROUNDING * abs(rule).max() * handicaps)
+    original[:, 1:] = [[float(f"{b:.14g}") for b in row] for row in original[:, 1:]]
     original = _load_rule(model, original)
     scaled, violation = space.to_scaled(original), form.violation(x)
-    if violation > FEASIBILITY or ((relaxed.features @ scaled > 0) != treat).any():
+    if violation > FEASIBILITY or (relaxed.problem.decide(scaled) != arms).any():
         return None
     answer = replace(answer, objective=pyo.value(form.objective), violation=violation)
     return Iterate(scaled, pyo.value(model.penalty), original, answer)
 
 
 def _load_rule(model: pyo.ConcreteModel, original: Array) -> Array:
-    """Set the intercept and coefficients, within their bounds and domains, and return them."""
-    for variable, value in zip(rule_variables(model), original[1].tolist(), strict=True):
+    """Set the intercepts and coefficients, within their bounds and domains, and return them."""
+    loaded = original.copy()
+    named = loaded[named_arms(model.origin.space)].reshape(-1)  # a view
+    for j, variable in enumerate(rule_variables(model)):
         if not variable.fixed:
-            inside = float(np.clip(value, variable.lb, variable.ub))
+            inside = float(np.clip(named[j], variable.lb, variable.ub))
             variable.set_value(round(inside) if variable.is_integer() else inside)
-    return np.array([original[0], [variable.value for variable in rule_variables(model)]])
+        named[j] = variable.value
+    return loaded

@@ -21,6 +21,7 @@ from dritr_models.data.arms import find_arm
 from dritr_models.data.by_arm import Cap
 from dritr_models.formulations.editing import Edit, apply_edits, new_block
 from dritr_models.formulations.edits import ArmRecord, tighten
+from dritr_models.formulations.exact import gets_arm
 from dritr_models.formulations.rule_block import (
     Origin,
     add_objective,
@@ -82,13 +83,12 @@ def limit_decisions(
         sum_i (v[g, i] - v[h, i]) * treat[i] <= limit         capacity.gaps
     """
     block, labels = new_block(model, "capacity"), model.origin.space.arms
+    gets = [gets_arm(model, i) for i in rows.tolist()]
 
     def total(shares: Array, arms: Mask) -> object:
-        if len(labels) == 2:
-            treated = linear(shares.tolist(), [model.treat[i] for i in rows.tolist()])
-            return treated if arms[1] else float(shares.sum()) - treated
-        treat = [model.treat[i, labels[a]] for a in np.flatnonzero(arms) for i in rows.tolist()]
-        return linear(shares.tolist() * int(arms.sum()), treat)
+        places = np.flatnonzero(arms).tolist()
+        by_row = zip(shares.tolist(), gets, strict=True)
+        return pyo.quicksum(share * row[a] for share, row in by_row for a in places)
 
     spent = [(None, total(weights / weights.sum(), cap.arms), cap.limit) for cap in caps]
     if len(caps) == 1:

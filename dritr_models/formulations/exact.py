@@ -1,6 +1,8 @@
 """The exact 0-1 DR-ITR: a MILP with one binary for each decision."""
 
 import math
+from itertools import permutations
+from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
@@ -51,8 +53,14 @@ def build_exact(
               x[i] @ theta <= -margin + M[i] * treat[i]               decides[i, 0]
               -limit <= theta <= limit,  shortfall >= 0,  treat binary
 
-    At c = 1 the loss is ``-sum_i w[i] * e[i] * (2 * treat[i] - 1)``. A score of zero would permit
-    any decision, hence the `margin`. `algorithms.proof` covers the rules that it and the box omit.
+    From three arms on, with each arm's loss z::
+
+              shortfall[i] >= sum_a z[i, a] * treat[i, a] - eta                     tail[i]
+              score[i, a] - score[i, b] >= margin - M[i, a, b] * (1 - treat[i, a])  decides[i, a, b]
+              sum_a treat[i, a] = 1                                                 one_arm[i]
+
+    At c = 1 the loss is the mean of the patients' own. A tie in the scores would permit either
+    decision, hence the `margin`. `algorithms.proof` covers the rules that it and the box omit.
     Decisions do not depend on the rule's scale, so there is no ridge penalty. By default `limit` is
     twice the start's largest coefficient, and at least 1. `algorithms.box` widens it for edits.
     """
@@ -62,14 +70,13 @@ def build_exact(
     ids = problem.rows.tolist()
     model.rows = pyo.Set(initialize=sorted(ids), dimen=1)
     add_scores(model)
-    features = problem.features
     model.theta.set_values(dict(enumerate(start.tolist())))
-    chosen = dict(zip(ids, (features @ start > 0).astype(int).tolist(), strict=True))
-    model.treat = pyo.Var(model.rows, domain=pyo.Binary, initialize=chosen)
-    model.decides = pyo.Constraint(model.rows, (1, 0))
+    _add_decisions(model, dict(zip(ids, problem.decide(start).tolist(), strict=True)))
     set_limit(model, limit or max(2 * float(np.abs(start).max()), 1.0))
-    effects = dict(zip(ids, problem.losses[:, 0].tolist(), strict=True))
-    harm = {i: -effects[i] * (2 * model.treat[i] - 1) for i in ids}
+    harm = {
+        i: pyo.quicksum(loss * gets for loss, gets in zip(row, gets_arm(model, i), strict=True))
+        for i, row in zip(ids, problem.losses.tolist(), strict=True)
+    }
     if problem.ambiguity.has_shift:
         largest = float(problem.losses.max())
         model.eta = pyo.Var(bounds=(-largest, largest))
@@ -82,6 +89,30 @@ def build_exact(
     add_penalty(model, Penalty.on_slopes(problem.space))
     add_objective(model, loss)
     return model
+
+
+def gets_arm(model: pyo.ConcreteModel, i: int) -> list[Any]:
+    """For each arm, what is 1 if patient i gets it, and else 0."""
+    arms = model.origin.space.arms
+    if len(arms) == 2:
+        return [1 - model.treat[i], model.treat[i]]
+    return [model.treat[i, arm] for arm in arms]
+
+
+def _add_decisions(model: pyo.ConcreteModel, start: dict[int, int]) -> None:
+    arms = model.origin.space.arms
+    if len(arms) == 2:
+        model.treat = pyo.Var(model.rows, domain=pyo.Binary, initialize=start)
+        model.decides = pyo.Constraint(model.rows, (1, 0))
+        return
+    model.treat = pyo.Var(
+        model.rows,
+        model.arms,
+        domain=pyo.Binary,
+        initialize=lambda _, i, a: int(a == arms[start[i]]),
+    )
+    model.one_arm = pyo.Constraint(model.rows, rule=lambda m, i: sum(gets_arm(m, i)) == 1)
+    model.decides = pyo.Constraint(model.rows, list(permutations(arms, 2)))
 
 
 def set_limit(model: pyo.ConcreteModel, limit: float) -> None:
@@ -97,11 +128,18 @@ def set_limit(model: pyo.ConcreteModel, limit: float) -> None:
             variable.setlb(-limit)
         if earlier is None or variable.ub == earlier:
             variable.setub(limit)
-    features = problem.features
-    for i, row in sorted(zip(problem.rows.tolist(), features.tolist(), strict=True)):
-        big = limit * sum(map(abs, row)) + margin
-        switched = linear([*row, -big], [*theta, model.treat[i]])
-        model.decides[i, 1], model.decides[i, 0] = switched >= margin - big, switched <= -margin
+    space, order = problem.space, problem.rows.argsort()
+    features, ids, labels = problem.features[order], problem.rows[order].tolist(), space.arms
+    for arm, rival in [(1, 0)] if len(labels) == 2 else permutations(range(len(labels)), 2):
+        leads = space.leads(features, np.array([arm]), np.array([rival]))
+        for i, row in zip(ids, leads.tolist(), strict=True):
+            big = limit * sum(map(abs, row)) + margin
+            switched = linear([*row, -big], [*theta, gets_arm(model, i)[arm]])
+            if len(labels) == 2:
+                model.decides[i, 1] = switched >= margin - big
+                model.decides[i, 0] = switched <= -margin
+            else:
+                model.decides[i, labels[arm], labels[rival]] = switched >= margin - big
 
 
 def open_box(model: pyo.ConcreteModel) -> None:
@@ -116,7 +154,7 @@ def open_box(model: pyo.ConcreteModel) -> None:
 
 def state_box(model: pyo.ConcreteModel) -> str:
     """The rules that an exact model can express, in words."""
-    return (
-        f"rules with standardised coefficients within ±{model.limit.value:.3g} that keep every "
-        f"score at least {model.margin.value:.3g} from zero"
-    )
+    margin = f"at least {model.margin.value:.3g}"
+    kept = f"score {margin} from zero" if len(model.arms) == 2 else f"best score {margin} ahead"
+    box = f"standardised coefficients within ±{model.limit.value:.3g}"
+    return f"rules with {box} that keep every {kept}"

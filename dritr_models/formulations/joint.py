@@ -1,11 +1,13 @@
 """The joint DR-ITR model: the rule, η and λ are all variables of one NLP."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
 
+from dritr_models.core.arrays import Array
 from dritr_models.core.problems import RobustProblem
 from dritr_models.core.risk import RampRisk
 from dritr_models.formulations.rule_block import (
@@ -34,6 +36,9 @@ def build_joint(start: RampRisk) -> pyo.ConcreteModel:
 
     At k = ∞, lam drops out and the loss is ``c * moment + eta``. At c = 1 the minimum over eta is
     not attained, and the loss is its limit, ``sum_i w[i] * a[i] * (2 * wrong[i] - 1)``.
+
+    From three arms on, `margin`, `signs` and `wrong` have the index [i, better, worse], `excess`
+    and `exceeds` have [i, arm], and each pair moves `wrong` of the patient to its worse arm.
     """
     problem = start.problem
     model = pyo.ConcreteModel(name="joint")
@@ -43,48 +48,59 @@ def build_joint(start: RampRisk) -> pyo.ConcreteModel:
     model.rows = pyo.Set(initialize=sorted(ids), dimen=1)
     add_scores(model)
     theta = list(model.theta.values())
-    signed = dict(zip(ids, problem.pairs.signed.rows(slice(None)).tolist(), strict=True))
-    model.margin = pyo.Var(
-        model.rows, initialize=dict(zip(ids, start.margin.tolist(), strict=True))
-    )
+    keys, pairs = _pair_keys(problem), problem.pairs
+    signed = dict(zip(keys, pairs.signed.rows(slice(None)).tolist(), strict=True))
+    margins = dict(zip(keys, start.margin.tolist(), strict=True))
+    index = model.rows if pairs.arms is None else sorted(keys, key=lambda key: key[0])
+    model.margin = pyo.Var(index, initialize=margins)
     model.signs = pyo.Constraint(
-        model.rows, rule=lambda m, i: m.margin[i] == linear(signed[i], theta)
+        index, rule={key: model.margin[key] == linear(signed[key], theta) for key in keys}
     )
-    model.wrong = pyo.Expression(model.rows, rule=lambda m, i: _ramp(m.margin[i]) / 2)
+    model.wrong = pyo.Expression(index, rule={key: _ramp(model.margin[key]) / 2 for key in keys})
+    wrong = [model.wrong[key] for key in keys]
     if not problem.ambiguity.has_shift:
-        prices = zip(ids, (problem.weights * problem.pairs.stakes).tolist(), strict=True)
-        loss = pyo.quicksum(price * (2 * model.wrong[i] - 1) for i, price in prices)
+        prices = (2 * pairs.for_each(problem.weights) * pairs.stakes).tolist()
+        loss = pyo.quicksum(price * chance for price, chance in zip(prices, wrong, strict=True))
+        loss += float(problem.weights @ pairs.losses[0])
     else:
-        loss = _add_worst_case(model, problem, start)
+        loss = _add_worst_case(model, start, wrong)
     add_penalty(model, problem.penalty)
     add_objective(model, loss)
     return model
 
 
-def _add_worst_case(model: pyo.ConcreteModel, problem: RobustProblem, start: RampRisk) -> Any:
-    ambiguity, ids = problem.ambiguity, problem.rows.tolist()
+def _pair_keys(problem: RobustProblem) -> list[Any]:
+    pairs, labels = problem.pairs, problem.space.arms
+    ids = pairs.for_each(problem.rows).tolist()
+    if pairs.arms is None:
+        return ids
+    return [(i, labels[a], labels[b]) for i, (a, b) in zip(ids, pairs.arms.tolist(), strict=True)]
+
+
+def _add_worst_case(model: pyo.ConcreteModel, start: RampRisk, wrong: list[Any]) -> Any:
+    problem, ambiguity = start.problem, start.problem.ambiguity
+    pairs, labels, ids = problem.pairs, problem.space.arms, problem.rows.tolist()
     c, k, power = ambiguity.c, ambiguity.k, ambiguity.power
-    stakes, largest = (
-        dict(zip(ids, problem.pairs.stakes.tolist(), strict=True)),
-        problem.losses.max(),
-    )
-    lowest_eta = float(-largest * (c + 1) / (c - 1))
-    model.eta = pyo.Var(bounds=(lowest_eta, float(largest)), initialize=start.dual.eta)
+    largest = float(problem.losses.max())
+    lowest_eta = -largest * (c + 1) / (c - 1)
+    model.eta = pyo.Var(bounds=(lowest_eta, largest), initialize=start.dual.eta)
+    index = (1, -1) if len(labels) == 2 else model.arms
     # The upper bound keeps the excess of a row with no chance of that loss from drifting away.
-    model.excess = pyo.Var(
-        model.rows,
-        (1, -1),
-        bounds=(0, float(largest) - lowest_eta + 1),
-        initialize=lambda _, i, sign: float(np.maximum(sign * stakes[i] - start.dual.eta, 0)),
-    )
-    model.exceeds = pyo.Constraint(
-        model.rows, (1, -1), rule=lambda m, i, sign: m.excess[i, sign] + m.eta >= sign * stakes[i]
-    )
-    wrong, excess = model.wrong, model.excess
-    moments = [
-        share * (wrong[i] * excess[i, 1] ** power + (1 - wrong[i]) * excess[i, -1] ** power)
-        for i, share in zip(ids, problem.weights.tolist(), strict=True)
-    ]
+    model.excess = pyo.Var(model.rows, index, bounds=(0, largest - lowest_eta + 1))
+    model.exceeds = pyo.Constraint(model.rows, index)
+    moments = []
+    for row, (i, share) in enumerate(zip(ids, problem.weights.tolist(), strict=True)):
+        names = (-1, 1) if len(labels) == 2 else [labels[a] for a in pairs.ranking[:, row]]
+        masses = _masses(pairs.transfers, wrong[row :: len(ids)])
+        for name, loss, (mass, debt) in zip(
+            names, pairs.losses[:, row].tolist(), masses, strict=True
+        ):
+            excess = model.excess[i, name]
+            excess.set_value(max(loss - start.dual.eta, 0.0))
+            model.exceeds[i, name] = excess + model.eta >= loss
+            moments.append(share * mass * excess**power)
+            if debt is not None:  # a solver would inflate an `excess` that is subtracted
+                moments.append(-share * debt * _positive_power(loss - model.eta, power))
     if math.isinf(k):
         return c * pyo.quicksum(moments) + model.eta
     lam = max(start.dual.lam, _SMALLEST_LAMBDA)
@@ -92,6 +108,25 @@ def _add_worst_case(model: pyo.ConcreteModel, problem: RobustProblem, start: Ram
     # Dividing the whole sum at once would make Ipopt treat the Hessian as dense.
     scaled = pyo.quicksum(moment / model.lam ** (power - 1) for moment in moments)
     return c / power * scaled + c / k * model.lam + model.eta
+
+
+def _masses(transfers: Array, wrong: list[Any]) -> Iterator[tuple[Any, Any]]:
+    """A patient's mass at each rank, as a difference of two parts that are never negative.
+
+    The second is None unless the pairs can take more from an arm than it has.
+    """
+    for rank, signs in enumerate(transfers):
+        gained, lost = ([wrong[j] for j in np.flatnonzero(signs == side)] for side in (1, -1))
+        if rank == 0:
+            kept = math.prod(1 - chance for chance in lost)
+            yield kept, (kept + sum(lost) - 1 if len(lost) > 1 else None)
+        else:
+            yield sum(gained), (sum(lost) if lost else None)
+
+
+def _positive_power(u: Any, power: float) -> Any:
+    """``max(u, 0) ** power``, in a form whose derivatives are finite where u is negative."""
+    return (u + abs(u)) / 2 * abs(u) ** (power - 1)
 
 
 def _ramp(u: Any) -> Any:
