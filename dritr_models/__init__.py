@@ -13,6 +13,7 @@ _HOMES = {
     ),
     "core.solution": ("Solution", "Status"),
     "core.ambiguity": ("worst_case",),
+    "core.sets": ("KL", "Groups", "Means"),
     "files.reading": ("read_table",),
     "rules.rule": ("Rule", "load_rule"),
     "data.sample": ("load_opt",),
@@ -32,7 +33,7 @@ _HOMES = {
     "formulations.edits": (
         "AtMost", "Bounds", "Fix", "IntegerPoints", "LinearConstraint", "Shrink", "Sign",
     ),
-    "formulations.population": ("build_worst_case",),
+    "algorithms.declared": ("build_worst_case",),
     "evaluation.coefficients": ("CoefficientSummary",),
     "evaluation.evaluation": ("cross_evaluate", "evaluate"),
     "evaluation.result": ("Evaluation",),

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dritr_models.core.arrays import Array, effective_size
+from dritr_models.core.arrays import Array, Index, effective_size
 from dritr_models.core.checks import check_number
 from dritr_models.core.errors import InputError
 
@@ -67,6 +67,10 @@ class Ambiguity:
         dual = self.solve_dual(loss[order], mass[order])
         ratio = self._density_ratio(loss, mass, dual)
         return WorstCase(-dual.risk, ratio, effective_size(ratio * mass), dual.eta, dual.lam)
+
+    def take(self, index: Index, weights: Array) -> "Ambiguity":
+        """The ball is the same on any rows."""
+        return self
 
     def solve_dual(self, loss: Array, mass: Array, guess: float | None = None) -> Dual:
         """Minimise over η, for losses in rising order with probabilities `mass`.

@@ -15,6 +15,7 @@ from dritr_models.core.ambiguity import NO_SHIFT, Ambiguity
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.design import Design
 from dritr_models.core.losses import Loss
+from dritr_models.core.populations import Cells, Populations
 from dritr_models.core.space import RuleSpace
 
 
@@ -103,6 +104,17 @@ class ConvexProblem:
         )
 
 
+def centred_losses(rewards: Array, risk: str = "value") -> Array:
+    """Twice what each arm falls short of a patient's reference.
+
+    For "value" that is midway between their two best arms, so that a useless arm changes nothing.
+    For "regret" it is their best arm.
+    """
+    second, best = np.sort(rewards, axis=1)[:, -2:].T
+    other = best if risk == "regret" else second
+    return (best[:, None] - rewards) + (other[:, None] - rewards)
+
+
 @dataclass(frozen=True, eq=False)
 class RobustProblem:
     """Minimise the worst case of the chosen arm's loss over the ambiguity set, plus a penalty.
@@ -124,21 +136,28 @@ class RobustProblem:
     ambiguity: Ambiguity = NO_SHIFT
     all_pairs: bool = False
     """Whether every two arms are compared, and not just the best with each of the others."""
+    populations: Populations | None = None
+    """A declared set, with any ball of its own. It takes the place of `ambiguity`."""
 
     @classmethod
     def from_rewards(
-        cls, space: RuleSpace, features: Array, rewards: Array, weights: Array, rows: Index
+        cls,
+        space: RuleSpace,
+        features: Array,
+        rewards: Array,
+        weights: Array,
+        rows: Index,
+        risk: str = "value",
     ) -> "RobustProblem":
         """The problem for standardised `features`, with no ambiguity and no penalty yet.
 
-        Losses are centred midway between each patient's two best arms, so that a useless arm
-        changes nothing, and divided by the mean distance between those two.
+        Losses are `centred_losses`, over the mean distance between a patient's two best arms.
         """
         if (rewards == rewards[:, :1]).all():  # nothing to choose by: everyone gets the first arm
             rewards = rewards + np.eye(len(space.arms))[0]
         second, best = np.sort(rewards, axis=1)[:, -2:].T
         scale = (weights @ (best - second) or weights @ np.ptp(rewards, axis=1)) / weights.sum()
-        losses = ((best[:, None] - rewards) + (second[:, None] - rewards)) / scale
+        losses = centred_losses(rewards, risk) / scale
         problem = cls(space, space.mix(features), losses, weights, rows, Penalty.on_slopes(space))
         # In this order the user's has no effect on a sample, and the worst case sorts quickly.
         return problem.take(np.argsort(best - second, kind="stable"))
@@ -151,6 +170,11 @@ class RobustProblem:
     def pairs(self) -> "Pairs":
         return Pairs.of(self)
 
+    @cached_property
+    def cells(self) -> Cells:
+        assert self.populations is not None
+        return Cells.of(self.populations, self.weights)
+
     def tuned(self, *, c: float | None = None, alpha: float | None = None) -> "RobustProblem":
         """The same rows with another radius or penalty."""
         tuned = replace(
@@ -159,15 +183,19 @@ class RobustProblem:
             penalty=self.penalty if alpha is None else Penalty.on_slopes(self.space, alpha),
         )
         vars(tuned)["pairs"] = self.pairs  # they depend on neither, and are costly
+        if self.populations is not None:
+            vars(tuned)["cells"] = self.cells
         return tuned
 
     def take(self, index: Index) -> "RobustProblem":
+        weights = self.weights[index] / self.weights[index].sum()
         return replace(
             self,
             features=Design.dense(self.features).rows(index),
             losses=self.losses[index],
-            weights=self.weights[index] / self.weights[index].sum(),
+            weights=weights,
             rows=self.rows[index],
+            populations=self.populations and self.populations.take(index, weights),
         )
 
     def decide(self, theta: Array) -> Index:

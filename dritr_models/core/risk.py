@@ -15,11 +15,15 @@ from dritr_models.core.ambiguity import Dual, excess_over_each
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.losses import HALF_RAMP, ramp
 from dritr_models.core.problems import ConvexProblem, Quadratic, RobustProblem
+from dritr_models.core.tilting import Tilt, solve_tilt
 
 _HEAVIEST = 1e6
 """A row this heavy leaves the others too few digits."""
 _LARGEST_POWER = 1e13
 """Keeps a row that is decided right with certainty from a weight near overflow."""
+_SMOOTHING = 0.004
+"""About how far a declared set's worst case is rounded off, in units of the mean stake."""
+_NEGLIGIBLE_SHARE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,9 @@ class RampRisk:
     def at(cls, problem: RobustProblem, theta: Array, eta: float | None = None) -> "RampRisk":
         """Evaluate the risk; `eta` is a guess that speeds up the search."""
         margin = problem.pairs.signed.times(theta)
+        if problem.populations is not None:
+            kind = _TiltedRisk if problem.cells.members is None else _MixtureRisk
+            return kind.of(problem, theta, margin)
         dual = problem.ambiguity.solve_dual(problem.pairs.atoms, _atom_mass(problem, margin), eta)
         return cls(problem, theta, margin, dual)
 
@@ -46,6 +53,11 @@ class RampRisk:
     def mass(self) -> Array:
         """The probability of each of the pairs' `atoms`. It is too large to keep."""
         return _atom_mass(self.problem, self.margin)
+
+    @property
+    def patient_losses(self) -> Array:
+        """Each patient's smoothed loss."""
+        return _patient_losses(self.problem, self.margin)
 
     @property
     def is_sound(self) -> bool:
@@ -72,14 +84,11 @@ class RampRisk:
 
     def derivatives(self) -> tuple[Array, Array]:
         """The gradient and Hessian of the risk in `theta`, with (η, λ) following it."""
-        signed, ambiguity = self.problem.pairs.signed, self.problem.ambiguity
+        signed = self.problem.pairs.signed
         closeness = np.maximum(1.0 - np.abs(self.margin), 0.0)
         gradient = -2.0 * signed.weighted_sum(self.row_weights * closeness)
         bend = self.row_weights * np.copysign(2.0 * (closeness > 0), self.margin)
-        hessian = signed.gram(bend)
-        if ambiguity.has_shift and math.isfinite(ambiguity.k):
-            hessian -= self._dual_response(gradient, closeness)
-        return gradient, hessian
+        return gradient, signed.gram(bend) + self._response(gradient, closeness)
 
     def majorant(self) -> ConvexProblem:
         """The convex problem that lies above the risk and touches it at `theta`: equation (6)."""
@@ -115,10 +124,12 @@ class RampRisk:
             powers **= power
         return (pairs.transfers.T @ powers * problem.weights).ravel()
 
-    def _dual_response(self, gradient: Array, closeness: Array) -> Array:
-        """What the Hessian loses because (η, λ) move with `theta`: a Schur complement."""
-        pairs, lam = self.problem.pairs, self.dual.lam
-        c, power = self.problem.ambiguity.c, self.problem.ambiguity.power
+    def _response(self, gradient: Array, closeness: Array) -> Array | float:
+        """How the Hessian changes because (η, λ) move with `theta`: a Schur complement."""
+        pairs, lam, ambiguity = self.problem.pairs, self.dual.lam, self.problem.ambiguity
+        if not ambiguity.has_shift or math.isinf(ambiguity.k):
+            return 0.0
+        c, power = ambiguity.c, ambiguity.power
         first = pairs.atoms.searchsorted(self.dual.eta + 1e-6 * lam)
         excess = (pairs.atoms[first:] - self.dual.eta) / lam
         in_eta = c * float(self.mass[first:] @ np.minimum(excess, 1e8) ** (power - 2))
@@ -127,18 +138,119 @@ class RampRisk:
         by_eta = c * pairs.signed.weighted_sum(self._contrast(power - 1) * closeness) - by_lam / c
         response = np.outer(by_lam, by_lam) / c
         response += np.outer(by_eta, by_eta) / max(in_eta - 1 / c, 1e-12)
-        return response / rate
+        return -response / rate
+
+
+@dataclass(frozen=True, eq=False)
+class _DeclaredRisk(RampRisk):
+    """The risk over a declared set. No ratio exceeds a row's whole share, so it is always sound."""
+
+    @property
+    def is_resolvable(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True, eq=False)
+class _TiltedRisk(_DeclaredRisk):
+    """The risk over a set that reweights single rows.
+
+    As under the ball, a patient's share on each arm is reweighted apart, so a rule gains nothing by
+    indecision. With the multipliers held fixed, the majorant lies above the risk.
+    """
+
+    tilt: Tilt
+
+    @classmethod
+    def of(cls, problem: RobustProblem, theta: Array, margin: Array) -> RampRisk:
+        cells, losses = problem.cells, problem.pairs.losses
+        limits, mass = cells.repeated(len(losses)), _rank_mass(problem, margin).ravel()
+        tilt = solve_tilt(limits, losses.ravel(), mass, _SMOOTHING, cells.recent.get("multipliers"))
+        cells.recent["multipliers"] = tilt.multipliers
+        return cls(problem, theta, margin, Dual(-math.inf, math.inf, tilt.value), tilt)
+
+    @cached_property
+    def row_weights(self) -> Array:
+        return np.maximum(self._moved(self.tilt.gains), 0.0) / 2
+
+    def _moved(self, by_arm: Array) -> Array:
+        """Each pair's share times its change in `by_arm`, if it is decided wrongly."""
+        pairs = self.problem.pairs
+        change = pairs.transfers.T @ by_arm.reshape(pairs.losses.shape)
+        return (change * self.problem.weights).ravel()
+
+    def _response(self, gradient: Array, closeness: Array) -> Array:
+        signed = self.problem.pairs.signed
+        pull = np.array([signed.weighted_sum(self._moved(h) * closeness) for h in self.tilt.terms])
+        return -pull.T @ self.tilt.solve_hessian(pull)
+
+
+@dataclass(frozen=True, eq=False)
+class _MixtureRisk(_DeclaredRisk):
+    """The risk over mixtures of a few populations. Its majorant is that of the worst mixture."""
+
+    mixture: Array
+    """Each population's share in the worst mixture."""
+    tilt: Tilt | None
+
+    @classmethod
+    def of(cls, problem: RobustProblem, theta: Array, margin: Array) -> RampRisk:
+        cells, tilt = problem.cells, None
+        loss = cells.average(_patient_losses(problem, margin))
+        if cells.is_simplex:
+            odds = np.exp((loss - loss.max()) / _SMOOTHING)
+            value, mixture = loss.max() + _SMOOTHING * math.log(odds.mean()), odds / odds.sum()
+        else:
+            guess = cells.recent.get("multipliers")
+            tilt = solve_tilt(cells.limits, loss, cells.mass, _SMOOTHING, guess)
+            cells.recent["multipliers"] = tilt.multipliers
+            value, mixture = tilt.value, tilt.ratio * cells.mass
+        return cls(problem, theta, margin, Dual(-math.inf, math.inf, float(value)), mixture, tilt)
+
+    @cached_property
+    def row_weights(self) -> Array:
+        return self._weights_in(self.mixture)
+
+    def _weights_in(self, mixture: Array) -> Array:
+        problem, cells = self.problem, self.problem.cells
+        shares = cells.to_rows(mixture / cells.mass) * problem.weights
+        return problem.pairs.for_each(shares) * problem.pairs.stakes
+
+    def _response(self, gradient: Array, closeness: Array) -> Array:
+        """The curvature from the mixture's shift toward whichever population the rule neglects."""
+        signed, count = self.problem.pairs.signed, len(self.mixture)
+        slopes = np.zeros((count, signed.width))
+        for cell in np.flatnonzero(self.mixture > _NEGLIGIBLE_SHARE):
+            alone = self._weights_in(1.0 * (np.arange(count) == cell))
+            slopes[cell] = -2.0 * signed.weighted_sum(alone * closeness)
+        if self.tilt is None:
+            return (slopes - gradient).T * self.mixture @ (slopes - gradient) / _SMOOTHING
+        limits, growth = self.tilt.slopes
+        pull = limits * growth @ slopes
+        return slopes.T * growth @ slopes - pull.T @ self.tilt.solve_hessian(pull)
 
 
 def decision_risk(problem: RobustProblem, decisions: Index) -> float:
     """The worst case of the loss when each patient gets the arm in `decisions`."""
+    if problem.populations is not None:
+        losses = problem.losses[np.arange(len(decisions)), decisions]
+        return -problem.populations.worst_case(-losses, problem.weights).value
     pairs = problem.pairs
     mass = (pairs.ranking == decisions) * problem.weights
     return problem.ambiguity.solve_dual(pairs.atoms, mass.ravel()[pairs.order]).risk
 
 
+def _patient_losses(problem: RobustProblem, margin: Array) -> Array:
+    added = (ramp(margin) * problem.pairs.stakes).reshape(-1, len(problem.weights))
+    return problem.pairs.losses[0] + added.sum(axis=0)
+
+
 def _atom_mass(problem: RobustProblem, margin: Array) -> Array:
+    return _rank_mass(problem, margin).ravel()[problem.pairs.order]
+
+
+def _rank_mass(problem: RobustProblem, margin: Array) -> Array:
+    """The probability of each of the pairs' `losses`."""
     wrong = ramp(margin).reshape(-1, len(problem.weights)) * (problem.weights / 2)
     mass = problem.pairs.transfers @ wrong
     mass[0] += problem.weights
-    return mass.ravel()[problem.pairs.order]
+    return mass

@@ -1,15 +1,17 @@
 """The distributionally robust individualized treatment rule (Mo, Qi and Liu 2021)."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import pandas as pd
 
-from dritr_models.core.ambiguity import Ambiguity
+from dritr_models.algorithms.declared import Declared
 from dritr_models.core.checks import check_choice, check_flag, check_number
+from dritr_models.core.sets import Part
 from dritr_models.data.trial import Trial
 from dritr_models.estimators.base import RuleEstimator
-from dritr_models.methods.robust import ALGORITHMS, RobustResult, RobustTask
+from dritr_models.methods.robust import ALGORITHMS, RobustResult, RobustTask, check_form
 from dritr_models.nuisance.rewards import rewards_to_follow
 
 
@@ -20,19 +22,26 @@ class DRITR(RuleEstimator):
     Parameters
     ----------
     c : the largest k-norm of the density ratio between that population and the trial's. 1 gives
-        the standard ITR. The default covers a shift of 0.6 SD in one normal covariate.
+        the standard ITR. "auto" is 1.2, which covers a shift of 0.6 SD in one normal covariate.
+        With `ambiguity` it is 1.2 times the smallest c that leaves a population, and with `Groups`
+        or `KL` alone it is ``math.inf``, which is no limit.
     k : the norm, above 1. ``math.inf`` bounds the ratio itself.
     alpha : the ridge penalty on standardised slopes, or "cv" to cross-validate it.
     effect_model : a scikit-learn regressor for the effect; by default one is chosen from the data.
+    ambiguity : further limits on the population: `Groups`, `Means`, `KL`, or functions that add
+        convex constraints to the worst-case model. See docs/ambiguity.md.
+    risk : "value", or "regret" to guard against the shortfall from each patient's best arm.
     algorithm : "bsum"; "joint" to go on with the joint NLP; or "exact" for the 0-1 MILP.
     accelerate : False runs the paper's BSUM, with no Newton steps between majorants.
     """
 
-    c: float = 1.2
+    c: float | str = "auto"
     k: float = 2.0
     alpha: float | str = "cv"
     effect_model: Any = None
     _: KW_ONLY
+    ambiguity: Sequence[Part] = ()
+    risk: str = "value"
     algorithm: str = "bsum"
     accelerate: bool = True
 
@@ -63,20 +72,31 @@ class DRITR(RuleEstimator):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        Ambiguity.checked(self.c, self.k)
-        check_choice("algorithm", self.algorithm, ALGORITHMS)
+        check_form(self._declared(), check_choice("algorithm", self.algorithm, ALGORITHMS))
         check_flag("accelerate", self.accelerate)
         read_alpha(self.alpha)
 
+    def _declared(self) -> Declared:
+        return Declared.checked(self.c, self.k, self.ambiguity, self.risk)
+
+    @property
+    def _group_columns(self) -> dict[str, bool]:
+        columns = super()._group_columns
+        for name, is_seen in self._declared().group_columns.items():
+            columns[name] = is_seen and columns.get(name, True)
+        return columns
+
     def _prepare(self, trial: Trial, seed: int) -> RobustTask:
+        declared, ambiguity = self._declared().on(trial)
         return RobustTask(
             trial,
             rewards_to_follow(trial, seed, self.effect_model),
             seed,
-            Ambiguity.checked(self.c, self.k),
+            ambiguity,
             read_alpha(self.alpha),
             self.algorithm,
             self.accelerate,
+            declared=declared,
         )
 
     def _keep(self, result: RobustResult) -> None:
@@ -85,7 +105,7 @@ class DRITR(RuleEstimator):
 
 def keep_robust(estimator: Any, result: RobustResult) -> None:
     """Set the fitted attributes of any estimator that solves a robust task."""
-    estimator.c_, estimator.k_ = result.ambiguity.c, result.ambiguity.k
+    estimator.c_, estimator.k_ = result.declared.c, result.declared.k
     estimator.alpha_, estimator.alpha_risks_ = result.alpha, result.alpha_risks
     estimator.effect_model_, arms = result.effect_model, list(estimator.trial_.arms)
     estimator.rewards_ = pd.DataFrame(result.rewards, columns=arms, copy=False)

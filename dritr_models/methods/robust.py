@@ -2,22 +2,26 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from dritr_models.algorithms.alternation import alternate
 from dritr_models.algorithms.bsum import BsumRun, Stopping
+from dritr_models.algorithms.declared import UNDECLARED, AnySet, Declared
 from dritr_models.algorithms.engine import Engine
 from dritr_models.algorithms.forms import describe_run, solve_exact, solve_joint
+from dritr_models.algorithms.population import WrittenSet
 from dritr_models.algorithms.robust import ROUGH, Search, cross_validate_alpha, is_flat
-from dritr_models.core.ambiguity import NO_SHIFT, Ambiguity
+from dritr_models.core.ambiguity import NO_SHIFT, Ambiguity, WorstCase
 from dritr_models.core.arrays import Array, effective_size, sample_rows
 from dritr_models.core.checks import check_choice, check_count
 from dritr_models.core.errors import InfeasibleError, InputError
+from dritr_models.core.populations import Populations
 from dritr_models.core.problems import RobustProblem
-from dritr_models.core.risk import RampRisk, decision_risk
+from dritr_models.core.risk import RampRisk
 from dritr_models.core.solution import Status
 from dritr_models.core.space import RuleSpace
 from dritr_models.data.folds import FOLDS, assign_folds
@@ -53,18 +57,22 @@ class RobustResult:
     effect_model: str
     rewards: Array
     alpha_risks: pd.Series | None = None
+    asked: Declared = UNDECLARED
+    """The user's set. If it is only a ball, `ambiguity` has the radius that the fit reached."""
+
+    @property
+    def declared(self) -> Declared:
+        if self.asked.parts:
+            return self.asked
+        return replace(self.asked, c=self.ambiguity.c, k=self.ambiguity.k)
 
     @property
     def aim(self) -> str:
-        c, k = self.ambiguity.c, self.ambiguity.k
-        if not self.ambiguity.has_shift:
-            return "the best mean outcome"
-        return f"the best mean outcome in the worst population within c = {c:.3g} (k = {k:g})"
+        return self.declared.aim
 
     @property
     def settings(self) -> dict[str, Setting]:
-        c, k = self.ambiguity.c, self.ambiguity.k
-        return {"c": c, "k": k, "alpha": self.alpha, "effect_model": self.effect_model}
+        return self.declared.settings | {"alpha": self.alpha, "effect_model": self.effect_model}
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +82,8 @@ class RobustTask:
     trial: Trial
     rewards: Rewards
     seed: int
-    ambiguity: Ambiguity = NO_SHIFT
+    ambiguity: AnySet = NO_SHIFT
+    """The set on the trial's rows."""
     alpha: float | None = None
     """None to cross-validate it."""
     algorithm: str = "bsum"
@@ -83,6 +92,12 @@ class RobustTask:
     """Whether to fit the doubly robust scores. Their best arm is noise, so all pairs count."""
     prices: Array | float = 0.0
     """What a budget adds to each arm's cost."""
+    declared: Declared = UNDECLARED
+
+    @property
+    def ball(self) -> Ambiguity:
+        """The paper's set, if that is the whole set. Any other holds its own ball."""
+        return self.ambiguity if isinstance(self.ambiguity, Ambiguity) else NO_SHIFT
 
     @property
     def space(self) -> RuleSpace:
@@ -92,9 +107,12 @@ class RobustTask:
     def problem(self) -> RobustProblem:
         trial, rewards = self.trial, self._table - self.prices
         problem = RobustProblem.from_rewards(
-            self.space, trial.features, rewards, trial.weights, trial.rows
+            self.space, trial.features, rewards, trial.weights, trial.rows, self.declared.risk
         )
-        problem = replace(problem, ambiguity=self.ambiguity, all_pairs=self.on_scores)
+        problem = replace(problem, ambiguity=self.ball, all_pairs=self.on_scores)
+        if isinstance(self.ambiguity, Populations):
+            order = trial.rows.searchsorted(problem.rows)
+            problem = replace(problem, populations=self.ambiguity.take(order, problem.weights))
         return problem.tuned(alpha=self.alpha or 0.0)
 
     def solve(self, engine: Engine) -> Fit[RobustResult]:
@@ -103,7 +121,7 @@ class RobustTask:
         if self.algorithm == "joint":
             point, solution = solve_joint(run, engine)
         elif self.algorithm == "exact":
-            problem = problem.tuned(c=self.ambiguity.c)
+            problem = problem.tuned(c=self.ball.c)
             point, solution = solve_exact(problem, run.point, engine)
         else:
             point, solution = run.point, describe_run(run, engine)
@@ -125,12 +143,12 @@ class RobustTask:
 
         is_exact = self.algorithm == "exact"
         if is_exact:
-            check_exact(len(self.trial), self.ambiguity)
+            check_exact(len(self.trial), self.ball)
         ranks_no_one = self.rewards.is_constant and not np.ptp(self.trial.costs, axis=0).any()
         return Pricing(
             rewards=self._table,
             refit=refit,
-            risk=partial(_risk, self.problem),
+            risk=self._risk,
             scores=self.rewards.scores if ranks_no_one and not self.on_scores else None,
             smoothed=replace(self, algorithm="bsum") if is_exact else None,
         )
@@ -142,12 +160,16 @@ class RobustTask:
 
     def _run(self, engine: Engine, algorithm: str) -> tuple[BsumRun, RobustResult]:
         """BSUM, whose rule is also the start of the other algorithms."""
+        check_form(self.declared, algorithm)
         if algorithm == "exact":
-            check_exact(len(self.trial), self.ambiguity)
+            check_exact(len(self.trial), self.ball)
         engine = engine if algorithm == "bsum" else engine.up_to(Scope.SCORES)
         stopping = Stopping(accelerate=self.accelerate, iterations=500 if self.accelerate else 5000)
         rough = ROUGH if self.accelerate else replace(ROUGH, accelerate=False, iterations=300)
         search, problem = Search(engine, np.random.default_rng(self.seed), rough), self.problem
+        written = self.ambiguity if isinstance(self.ambiguity, WrittenSet) else None
+        if written and self.alpha is None:  # the penalty is chosen against these worst cases
+            problem = alternate(problem.tuned(alpha=ALPHAS[1]), written, search).risk.problem
         rows, risks = sample_rows(len(self.trial), _SEARCH_ROWS), None
         sample = problem.take(rows) if len(rows) < len(self.trial) else problem
         if self.alpha is None:
@@ -158,30 +180,60 @@ class RobustTask:
             )
             risks = pd.Series(losses, pd.Index(ALPHAS, name="alpha"))
             problem, sample = problem.tuned(alpha=alpha), sample.tuned(alpha=alpha)
-        run = search.robust(sample)
-        if len(rows) < len(self.trial):
-            run = search.transfer(run, problem)
-        run = finish(run, search, stopping)
-        reached = self.ambiguity if algorithm == "exact" else run.risk.problem.ambiguity
-        return run, RobustResult(reached, problem.alpha, self.rewards.model, self._table, risks)
+        if written:
+            found = alternate(problem, written, search)
+        else:
+            found = search.robust(sample)
+            if len(rows) < len(self.trial):
+                found = search.transfer(found, problem)
+        run = finish(found, search, stopping)
+        if written and found.status is not Status.STATIONARY:
+            run = replace(run, status=found.status)
+        reached = self.ball if algorithm == "exact" else run.risk.problem.ambiguity
+        model, table = self.rewards.model, self._table
+        return run, RobustResult(reached, problem.alpha, model, table, risks, self.declared)
+
+    def _worst_case(self, problem: RobustProblem, losses: Array) -> WorstCase:
+        """The worst case over the whole set, of losses in the order of the problem's rows."""
+        return self.ambiguity.worst_case(-losses[problem.rows.argsort()], self.trial.weights)
+
+    def _risk(self, theta: Array) -> float:
+        problem = self.problem
+        losses = problem.losses[np.arange(len(problem.rows)), problem.decide(theta)]
+        return (
+            _TIE_BREAK * float(problem.weights @ losses) - self._worst_case(problem, losses).value
+        )
 
     def _note_radius(self, problem: RobustProblem, theta: Array) -> tuple[str, ...]:
         losses = problem.losses[np.arange(len(problem.rows)), problem.decide(theta)]
         ambiguity = problem.ambiguity
         if (losses == problem.pairs.losses[0]).all():
             return ()  # every decision is right, so no population could do better
-        if not math.isclose(ambiguity.c, self.ambiguity.c):
+        if not math.isclose(ambiguity.c, self.ball.c):
             return (
-                f"At c = {self.ambiguity.c:g} the worst case rests on a single loss and no longer "
+                f"At c = {self.ball.c:g} the worst case rests on a single loss and no longer "
                 f"guides the rule. This is the rule for c = {ambiguity.c:.3g}, the largest that "
                 "does.",
             )
-        size = ambiguity.worst_case(-losses, problem.weights).effective_size
+        size = self._worst_case(problem, losses).effective_size
         if size >= min(_FEW_ROWS, effective_size(problem.weights) / 4):
             return ()
+        if self.declared.parts:
+            return (
+                f"The worst population in the ambiguity set amounts to {size:.0f} patients, so the "
+                "rule rests on very few rows. Consider a smaller set, or a smaller c.",
+            )
         return (
             f"The worst population at c = {ambiguity.c:g} amounts to {size:.0f} patients, so the "
             "rule rests on very few rows. Consider a smaller c.",
+        )
+
+
+def check_form(declared: Declared, algorithm: str) -> None:
+    if declared.parts and algorithm != "bsum":
+        raise InputError(
+            f"The {algorithm} model is written for the ball alone, and cannot take ambiguity=. Use "
+            "algorithm='bsum', whose form is 'majorant'."
         )
 
 
@@ -225,9 +277,3 @@ def finish(run: BsumRun, search: Search, stopping: Stopping) -> BsumRun:
         return flat.finish(flat.run(problem, run), stopping)
     except InfeasibleError:
         return run
-
-
-def _risk(problem: RobustProblem, theta: Array) -> float:
-    decisions = problem.decide(theta)
-    mean = decision_risk(problem.tuned(c=1.0), decisions)
-    return decision_risk(problem, decisions) + _TIE_BREAK * mean
