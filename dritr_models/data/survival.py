@@ -162,7 +162,7 @@ class _Span:
         followed = np.cumprod(1 - censored / np.maximum(later + censored, 1))
 
         def last_time(chance: float) -> float:
-            return float(times[min(np.count_nonzero(followed >= chance), len(times) - 1)])
+            return float(times[np.count_nonzero(followed[:-1] >= chance)])
 
         well_followed = min(last_time(_WELL_FOLLOWED), float(np.quantile(time, 0.95)))
         return cls(well_followed, math.inf if event.all() else last_time(LEAST_FOLLOWED))

@@ -7,6 +7,7 @@ With G the chance of staying in follow-up and m(t) the expected outcome of those
 has the mean of Y if either G or m is right (Rubin and van der Laan 2007; Cui et al. 2023).
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from dritr_models.core.arrays import Array
 from dritr_models.data.folds import FOLDS, assign_folds
 from dritr_models.data.survival import LEAST_FOLLOWED, FollowUp
 from dritr_models.data.trial import Trial
-from dritr_models.nuisance.hazards import Curves, Times, fit_hazards
+from dritr_models.nuisance.hazards import Cox, Curves, SurvivalModel, Times
 from dritr_models.nuisance.users_model import cross_fit_survival
 
 _KNOTS = 64
@@ -34,10 +35,11 @@ def complete_outcomes(trial: Trial, model: Any = None, seed: int = 0) -> Trial:
     outcome, weights = follow_up.outcome, np.ones(len(trial))
     if not follow_up.is_known.all():
         time, is_known = np.minimum(follow_up.time, follow_up.horizon), follow_up.is_known
-        happened = follow_up.event & (follow_up.time <= follow_up.horizon)
-        both = Times(time, happened, np.zeros_like(happened)), Times(time, ~is_known, is_known)
+        both = _event_times(follow_up), Times(time, ~is_known, is_known)
+        survival: SurvivalModel
+        censoring: SurvivalModel
         if model is None:
-            survival, censoring = (fit_hazards(trial, times) for times in both)
+            survival, censoring = (Cox.fit(trial, times).curves for times in both)
         else:
             folds = assign_folds(trial, FOLDS, seed)
             survival, censoring = (cross_fit_survival(model, trial, x, folds, seed) for x in both)
@@ -47,10 +49,27 @@ def complete_outcomes(trial: Trial, model: Any = None, seed: int = 0) -> Trial:
             for first in range(0, len(members), _CHUNK):
                 rows = members[first : first + _CHUNK]
                 part = follow_up.take(rows)
+                expected = _expected(part, knots, survival(rows, arm))
                 outcome[rows], weights[rows] = _complete(
-                    part, knots, _expected(part, knots, survival(rows)), censoring(rows)
+                    part, knots, expected, censoring(rows, arm)
                 )
     return replace(trial, outcome=outcome, follow_up=replace(follow_up, weights=weights))
+
+
+def modelled_outcomes(trial: Trial) -> Array | None:
+    """Each row's expected outcome under each arm by Cox's model, if that sees the effect vary."""
+    follow_up = trial.follow_up
+    if follow_up is None or follow_up.is_known.all():
+        return None
+    model = Cox.fit(trial, _event_times(follow_up))
+    if not model.has_departures:
+        return None
+    knots, means = np.linspace(0, follow_up.horizon, _KNOTS // 4), np.empty(model.ratios.shape)
+    for rows in np.array_split(np.arange(len(trial)), math.ceil(len(trial) / _CHUNK)):
+        for arm in range(len(trial.arms)):
+            curves = model.curves(rows, arm)
+            means[rows, arm] = (curves(knots[:1]) * _expected(follow_up, knots, curves))[:, 0]
+    return means
 
 
 def survival_curve(trial: Trial, weights: Array, times: Array) -> Array:
@@ -65,6 +84,11 @@ def survival_curve(trial: Trial, weights: Array, times: Array) -> Array:
     ends = np.where(follow_up.event, follow_up.time, np.inf)
     ended = np.bincount(times.searchsorted(ends), weights, len(times) + 1)[:-1]
     return 1 - np.cumsum(ended) / weights.sum()
+
+
+def _event_times(follow_up: FollowUp) -> Times:
+    happened = follow_up.event & (follow_up.time <= follow_up.horizon)
+    return Times(np.minimum(follow_up.time, follow_up.horizon), happened, np.zeros_like(happened))
 
 
 def _knots(time: Array, horizon: float) -> Array:

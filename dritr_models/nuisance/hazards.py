@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from dritr_models.core.arrays import Array, Index, Mask, effective_size, sample_rows
+from dritr_models.core.space import even_contrasts
 from dritr_models.data.trial import Trial
 from dritr_models.nuisance.basis import LINE, SmoothBasis
 from dritr_models.nuisance.likelihood import LARGEST_VARIANCE, maximise
@@ -15,8 +16,8 @@ from dritr_models.nuisance.shrinkage import Prior
 
 Curves = Callable[[Array], Array]
 """Some patients' chances of outlasting given times: the same row of times, or a column of them."""
-SurvivalModel = Callable[[Index], Curves]
-"""The curves of some of a trial's rows, all in one arm."""
+SurvivalModel = Callable[[Index, int], Curves]
+"""The curves of some of a trial's rows, under one arm."""
 
 _TRAINING_ROWS = 20_000
 """Slopes are fitted on at most this many rows, and baselines on all."""
@@ -24,7 +25,9 @@ _CHUNK = 20_000
 _FEWEST_ENDS = 10
 """Fewer events say nothing of the covariates."""
 _FIRST_VARIANCE = 0.1
-_DOUBT_OF_LINE, _DOUBT_OF_BEND = 0.5, 1.0
+_MOST_DEPARTURES = 100
+"""Beyond so many columns, only the covariates with the largest score statistics may depart."""
+_DOUBT_OF_LINE, _DOUBT_OF_BEND, _DOUBT_OF_DEPARTURE = 0.5, 1.0, 1.0
 """Degrees of freedom that a group of columns must earn to stay."""
 _LARGEST_LOG_RATIO = 15.0
 
@@ -39,39 +42,60 @@ class Times:
     """Rows that leave just before any tied ends."""
 
 
-def fit_hazards(trial: Trial, times: Times) -> SurvivalModel:
-    """Smooth effects that the arms share, then straight departures from them in each arm."""
-    features, arms = trial.neutral_features, range(len(trial.arms))
-    members = [np.flatnonzero(trial.arm == arm) for arm in arms]
-    log_ratio = np.zeros(len(trial))
-    sample = sample_rows(len(trial), _TRAINING_ROWS)
-    weights = trial.weights * effective_size(trial.weights) / len(trial)
-    if times.ends[sample].sum() >= _FEWEST_ENDS:
-        basis = SmoothBasis.learn(features, detail=False, products=False)
-        strata = [sample[trial.arm[sample] == arm] for arm in arms]
-        sets = [_RiskSets.of(times, rows, weights) for rows in strata]
-        design = basis.expand(features[np.concatenate(strata)])[:, 1:]
-        doubt = np.where(basis.kinds == LINE, _DOUBT_OF_LINE, _DOUBT_OF_BEND)
-        shared = _slopes(_Partial(sets, np.zeros(len(sample))), design, basis.groups, doubt)
-        for first in range(0, len(trial), _CHUNK):
-            chunk = slice(first, first + _CHUNK)
-            log_ratio[chunk] = basis.expand(features[chunk])[:, 1:] @ shared
-        lines = np.arange(features.shape[1])
-        for risk_sets, rows, everyone in zip(sets, strata, members, strict=True):
-            if times.ends[rows].sum() >= _FEWEST_ENDS:
-                likelihood = _Partial([risk_sets], log_ratio[rows])
-                own = _slopes(
-                    likelihood, features[rows], lines, np.full(len(lines), _DOUBT_OF_BEND)
-                )
-                log_ratio[everyone] += features[everyone] @ own
-    ratio = _ratio(log_ratio)
-    baselines = [_RiskSets.of(times, rows, weights).baseline(ratio[rows]) for rows in members]
+@dataclass(frozen=True, eq=False)
+class Cox:
+    """Smooth effects that the arms share, and straight departures from them in each arm."""
 
-    def curves(rows: Index) -> Curves:
-        steps, hazard = baselines[trial.arm[rows[0]]]
-        return lambda at: np.exp(-ratio[rows, None] * hazard[steps.searchsorted(at, "right")])
+    ratios: Array
+    """Each row's hazard under each arm, over that arm's baseline."""
+    baselines: list[tuple[Array, Array]]
+    has_departures: bool
 
-    return curves
+    @classmethod
+    def fit(cls, trial: Trial, times: Times) -> "Cox":
+        weights = trial.weights * effective_size(trial.weights) / len(trial)
+        log_ratios, has_departures = np.zeros((len(trial), len(trial.arms))), False
+        sample = sample_rows(len(trial), _TRAINING_ROWS)
+        if times.ends[sample].sum() >= _FEWEST_ENDS:
+            strata = [sample[trial.arm[sample] == arm] for arm in range(len(trial.arms))]
+            likelihood = _Partial([_RiskSets.of(times, rows, weights) for rows in strata])
+            log_ratios, has_departures = _log_ratios(trial, likelihood, np.concatenate(strata))
+        ratios, baselines = _ratio(log_ratios), []
+        for arm in range(len(trial.arms)):
+            rows = np.flatnonzero(trial.arm == arm)
+            baselines.append(_RiskSets.of(times, rows, weights).baseline(ratios[rows, arm]))
+        return cls(ratios, baselines, has_departures)
+
+    def curves(self, rows: Index, arm: int) -> Curves:
+        (steps, hazard), ratio = self.baselines[arm], self.ratios[rows, arm, None]
+        return lambda at: np.exp(-ratio * hazard[steps.searchsorted(at, "right")])
+
+
+def _log_ratios(trial: Trial, likelihood: "_Partial", rows: Index) -> tuple[Array, bool]:
+    features = trial.neutral_features
+    basis = SmoothBasis.learn(features, detail=False, products=False)
+    shared, contrasts = basis.expand(features[rows])[:, 1:], even_contrasts(len(trial.arms))
+    contrasts = contrasts - contrasts.mean(axis=0)
+    doubt = np.where(basis.kinds == LINE, _DOUBT_OF_LINE, _DOUBT_OF_BEND)
+    count = contrasts.shape[1]
+    lines = np.arange(features.shape[1])
+    if len(lines) * count > _MOST_DEPARTURES:
+        predictor = shared @ _slopes(likelihood, shared, basis.groups, doubt)
+        scores = (likelihood.residuals(predictor) * contrasts[trial.arm[rows]].T) @ features[rows]
+        lines = np.argsort(-(scores**2).sum(axis=0))[: _MOST_DEPARTURES // count]
+    departures = features[rows][:, lines, None] * contrasts[trial.arm[rows], None]
+    slopes = _slopes(
+        likelihood,
+        np.hstack([shared, departures.reshape(len(rows), -1)]),
+        np.append(basis.groups, len(doubt) + np.arange(len(lines)).repeat(count)),
+        np.append(doubt, np.full(len(lines), _DOUBT_OF_DEPARTURE)),
+    )
+    common, own = np.split(slopes, [shared.shape[1]])
+    chunks = (features[first : first + _CHUNK] for first in range(0, len(features), _CHUNK))
+    level = np.concatenate([basis.expand(chunk)[:, 1:] @ common for chunk in chunks])
+    by_arm = np.zeros((features.shape[1], len(trial.arms)))
+    by_arm[lines] = own.reshape(len(lines), count) @ contrasts.T
+    return level[:, None] + features @ by_arm, bool(own.any())
 
 
 def _ratio(log_ratio: Array) -> Array:
@@ -125,6 +149,11 @@ class _RiskSets:
     def exposed(self, values: Array) -> Array:
         return self.at_risk(values) - self.by_step((values.T * self.gone).T)
 
+    def expected(self, ratio: Array) -> Array:
+        risk = self.weights * ratio
+        hazard = np.append(0.0, self.ended / self.exposed(risk))
+        return risk * (np.cumsum(hazard)[self.reach] - self.gone * hazard[self.reach])
+
     def baseline(self, ratio: Array) -> tuple[Array, Array]:
         """The steps, and the cumulative hazard before and after each.
 
@@ -140,30 +169,28 @@ class _Partial:
     """Cox's partial likelihood, for rows that come arm by arm."""
 
     arms: Sequence[_RiskSets]
-    offset: Array
 
     def loss(self, predictor: Array) -> float:
         total = 0.0
-        for sets, ratio in zip(
-            self.arms, self._split(_ratio(predictor + self.offset)), strict=True
-        ):
-            total += sets.ended @ np.log(sets.exposed(sets.weights * ratio))
-            total -= sets.ends @ np.log(ratio)
+        for sets, ratio in zip(self.arms, self._split(_ratio(predictor)), strict=True):
+            total += float(sets.ended @ np.log(sets.exposed(sets.weights * ratio)))
+            total -= float(sets.ends @ np.log(ratio))
         return total
 
+    def residuals(self, predictor: Array) -> Array:
+        """Each row's ends, less those expected of it."""
+        pairs = zip(self.arms, self._split(_ratio(predictor)), strict=True)
+        return np.concatenate([sets.ends - sets.expected(ratio) for sets, ratio in pairs])
+
     def expand(self, design: Array, predictor: Array) -> tuple[Array, Array]:
-        curvature, descent = np.zeros((design.shape[1],) * 2), np.zeros(design.shape[1])
-        ratios = self._split(_ratio(predictor + self.offset))
+        curvature, ratios = np.zeros((design.shape[1],) * 2), self._split(_ratio(predictor))
         for sets, ratio, columns in zip(self.arms, ratios, self._split(design), strict=True):
             risk = sets.weights * ratio
-            exposed = sets.exposed(risk)
-            hazard = np.append(0.0, sets.ended / exposed)
-            expected = risk * (np.cumsum(hazard)[sets.reach] - sets.gone * hazard[sets.reach])
-            means = sets.exposed(columns * risk[:, None]) * (np.sqrt(sets.ended) / exposed)[:, None]
-            scaled = columns * np.sqrt(expected)[:, None]
+            means = sets.exposed(columns * risk[:, None])
+            means *= (np.sqrt(sets.ended) / sets.exposed(risk))[:, None]
+            scaled = columns * np.sqrt(sets.expected(ratio))[:, None]
             curvature += scaled.T @ scaled - means.T @ means
-            descent += (sets.ends - expected) @ columns
-        return curvature, descent
+        return curvature, self.residuals(predictor) @ design
 
     def _split(self, values: Array) -> list[Array]:
         return np.split(values, np.cumsum([len(sets.reach) for sets in self.arms])[:-1])

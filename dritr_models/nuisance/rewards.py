@@ -10,6 +10,7 @@ from dritr_models.core.arrays import Array, Index
 from dritr_models.core.errors import InputError
 from dritr_models.data.folds import FOLDS, assign_folds
 from dritr_models.data.trial import Trial
+from dritr_models.nuisance.censoring import modelled_outcomes
 from dritr_models.nuisance.learners import CrossFit, DefaultLearner
 from dritr_models.nuisance.propensity import find_propensity
 from dritr_models.nuisance.users_model import cross_fit_users
@@ -105,12 +106,25 @@ def rewards_to_follow(trial: Trial, seed: int, effect_model: Any) -> Rewards:
                 "Give rewards= or effect=, or else effect_model, not both: one would be ignored."
             )
         return Rewards(trial.rewards - trial.costs, "given")
+    if effect_model is None and (start := modelled_outcomes(trial)) is not None:
+        return _corrected(trial, start, seed)
     rewards = find_rewards(trial, seed, effect_model)
     if not rewards.is_constant or rewards.scores is None:
         return rewards
     # All that varies in the estimates is then noise.
     means = np.average(rewards.scores + trial.costs, axis=0, weights=trial.weights)
     return replace(rewards, means=means - trial.costs)
+
+
+def _corrected(trial: Trial, start: Array, seed: int) -> Rewards:
+    """A model's expected outcomes, plus the rewards of what it leaves unexplained.
+
+    Hazards use the times better than their restricted means do, but may not be proportional.
+    """
+    rest = find_rewards(replace(trial, outcome=trial.outcome - trial.own(start)), seed)
+    assert rest.scores is not None
+    start, name = trial.direction * start, "Cox" if rest.is_constant else f"Cox with {rest.model}"
+    return Rewards(start + rest.means, name, start + rest.scores, notes=rest.notes)
 
 
 def _rewards_of(trial: Trial, model: OutcomeModel) -> Rewards:

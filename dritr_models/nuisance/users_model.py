@@ -72,10 +72,10 @@ def cross_fit_survival(
                 model, table[rows], target[rows], trial.weights[rows], seed
             )
 
-    def curves(rows: Index) -> Curves:
+    def curves(rows: Index, arm: int) -> Curves:
         steps = [(np.zeros(0), np.ones(1))] * len(rows)
         for fold in np.unique(folds[rows]):
-            if (copy := copies.get((trial.arm[rows[0]], fold))) is not None:
+            if (copy := copies.get((arm, fold))) is not None:
                 places = np.flatnonzero(folds[rows] == fold)
                 found = copy.predict_survival_function(table.iloc[rows[places]])
                 for place, curve in zip(places, found, strict=True):

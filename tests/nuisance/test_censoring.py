@@ -19,7 +19,7 @@ from dritr_models import (
     load_rule,
 )
 from dritr_models.nuisance.censoring import survival_curve
-from dritr_models.nuisance.hazards import Times, fit_hazards
+from dritr_models.nuisance.hazards import Cox, Times
 
 
 def simulate(n, seed=0, arms=2, tie=None, leaving=1.0):
@@ -95,9 +95,9 @@ def test_the_hazard_ratios_are_those_of_a_cox_model():
     data = simulate(6_000, tie=0.1)
     data.arm = np.arange(6_000) % 2  # so that the arms share their slopes
     trial = read(data, horizon=1.5)
-    curves = fit_hazards(trial, Times(data.time, data.status, np.zeros(6_000, dtype=bool)))
+    model = Cox.fit(trial, Times(data.time, data.status, np.zeros(6_000, dtype=bool)))
     rows = np.flatnonzero(data.arm == 1)
-    log_hazard = np.log(-np.log(curves(rows)(np.array([1.0]))[:, 0]))
+    log_hazard = np.log(-np.log(model.curves(rows, 1)(np.array([1.0]))[:, 0]))
     X = data.X.to_numpy()[rows]
     slopes = np.linalg.lstsq(np.c_[X, np.ones(len(X))], log_hazard, rcond=None)[0][:2]
     expected = PHReg(data.time, data.X, data.status, strata=data.arm, ties="efron").fit().params
