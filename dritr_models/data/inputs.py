@@ -43,7 +43,6 @@ class Inputs:
     by_arm: dict[str, dict[Any, pd.Series | float]]
     """By role, those that have a column or a number for each arm."""
     missing_codes: MissingCodes
-    notes: list[str]
 
     def take(self, rows: Index) -> "Inputs":
         def cut(parts: dict[Any, Any]) -> dict[Any, Any]:
@@ -79,7 +78,7 @@ def read_inputs(
         for role, x in given.items()
         if not (isinstance(x, Real) and (role == "propensity" or role in parts))
     }
-    index, notes = pairing_index(X, frame.index, given)
+    index = pairing_index(X, frame.index, given)
     frame = frame if index is frame.index else frame.set_axis(index)
     columns = {
         role: get_column(frame, values) if isinstance(values, str) else align(values, index, role)
@@ -110,7 +109,7 @@ def read_inputs(
             )
         if "event" not in column.attrs:  # an event's 0 and 1 are not the user's codes
             columns[role] = empty_codes(column, codes_of(declared, column.name))
-    return Inputs(empty_table(frame, declared), columns, by_arm, declared, notes)
+    return Inputs(empty_table(frame, declared), columns, by_arm, declared)
 
 
 def check_target_codes(frame: pd.DataFrame, encoding: Encoding, inputs: Inputs) -> None:

@@ -1,7 +1,7 @@
 """Values such as -99 that stand for "not known": emptying declared ones, and noticing others."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from numbers import Real
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from dritr_models.core.arrays import Array, Mask
+from dritr_models.core.arrays import Array, Mask, sample_rows
 from dritr_models.core.errors import InputError
 from dritr_models.core.names import find_name
 from dritr_models.data.cells import label_key, read_labels, read_numbers, row_name, value_labels
@@ -21,19 +21,27 @@ MissingCodes = dict[str, Codes]
 """By column. An empty entry says that the column's values are all real."""
 EVERY_COLUMN = "*"
 
-_USUAL_CODE = re.compile(r"-[1789]|[789]|-?(9+[6-9]|77+|88+|666+|99+\.9+)")
+_USUAL_CODE = re.compile(r"-[1789]|[789]|-?(9[6-9]|99+\d|77+|88+|666+|99+\.9+)")
 _NINES = re.compile(r"99+(\.9+)?")
 _MEANS_MISSING = re.compile(
-    r"\W*(refus|declined to|prefer not|do(n.?t| not|es not) (know|apply)|inapplicable"
+    r"\W*((patient|subject|respondent|participant) )?(refus|declined to|prefer not|withdr[ae]w\b"
+    r"|(do|did|can|could)(n?.?t|(es)? ?not) (know|apply|say|tell|answer|respond|remember|recall)"
     r"|not (applicable|answered|asked|ascertained|assessed|available|done|known|recorded|stated)"
-    r"|no (answer|data)|(unknown|missing( data| value)?|declined|skipped|dk|n/?a)\W*$)",
+    r"|not (evaluable|measured|reported)|inapplicable|lost to|no (answer|data|reply|information)"
+    r"|(unknown|missing( data| value)?|declined|skipped|withdrawn|dk|n/?a)\W*$)",
     re.IGNORECASE,
 )
+"""Only a code right next to the scale needs its wording to give it away."""
+_ROWS = 5_000
+_OUTERMOST = 10
+"""How many different values at each end are doubted, whatever they look like."""
 _FEWEST_ROWS = 20
 """Among fewer values, a wide gap is no surprise."""
 _MANY_VALUES = 10
 _PILE = 5
 """So many equal values, beyond a gap, are no tail of a distribution."""
+_FAR_PILE = 3
+"""In widths of the other values: the gap beyond which a pile is a code, whatever its digits."""
 
 
 def read_missing_codes(given: Any, names: Sequence[str] | None = None) -> MissingCodes:
@@ -78,8 +86,8 @@ def empty_table(frame: pd.DataFrame, declared: MissingCodes) -> pd.DataFrame:
 
 def is_usual_code(value: float) -> bool:
     # Six digits, since a file of single precision holds 99.9 as 99.900002.
-    text = f"{value:.0f}" if float(value).is_integer() else f"{value:.6g}"
-    return _USUAL_CODE.fullmatch(text) is not None
+    digits = (15,) if float(value).is_integer() else (6, 15)
+    return any(_USUAL_CODE.fullmatch(f"{value:.{count}g}") for count in digits)
 
 
 def refuse_codes(column: pd.Series, values: Array) -> None:
@@ -87,8 +95,11 @@ def refuse_codes(column: pd.Series, values: Array) -> None:
     labels = value_labels(column)
     codes = {code for code, label in labels.items() if _MEANS_MISSING.match(label)}
     ends = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
-    if labels or any(map(is_usual_code, ends)):
-        codes |= _far_codes(values[~np.isnan(values)], labels)
+    # Sorting a long column is slow, so a sample must first give cause. It may have missed the ends.
+    is_short = len(values) <= _ROWS
+    sample = np.append(values[sample_rows(len(values), _ROWS)], np.repeat(ends, _PILE))
+    if labels or is_short or _far_codes(sample, labels):
+        codes |= _far_codes(values, labels)
     if not codes:
         return
     name, found = str(column.name), np.isin(values, list(codes))
@@ -134,48 +145,86 @@ def _find(column: pd.Series, codes: Codes) -> Mask:
     return np.array([*is_code, False])[labels.codes]
 
 
-def _far_codes(values: Array, labelled: Collection[float]) -> set[float]:
-    """The usual or labelled codes at either end of the values that a wide gap sets apart."""
-    distinct, counts = np.unique(values, return_counts=True)
-    if len(values) < _FEWEST_ROWS and not labelled:
+def _far_codes(values: Array, labels: Mapping[float, str]) -> set[float]:
+    """The labelled codes, usual codes and piles of equal values that a gap sets apart."""
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    if len(distinct) < 3 or (counts.sum() < _FEWEST_ROWS and not labels):
         return set()
-    # Peel every possible code off both ends, then take back those that lie near the rest.
-    first, last = 0, len(distinct) - 1
-    while first < last and is_usual_code(distinct[first]) and distinct[first] < 0:
+    # Peel every doubtful value off both ends, then take them back, nearest first.
+    doubted = min(_OUTERMOST, len(distinct) // 4)
+    first, last = doubted if len(distinct) > _MANY_VALUES else 0, len(distinct) - 1 - doubted
+    while first < last and distinct[first] < 0 and _may_be_code(distinct[first], labels):
         first += 1
-    while first + 1 < last and (is_usual_code(distinct[last]) or distinct[last] in labelled):
+    while first + 1 < last and _may_be_code(distinct[last], labels):
         last -= 1
-    while first + 1 < last and distinct[first] in labelled and distinct[first] < -1:
-        first += 1
     if first >= last:
         return set()
-    while last + 1 < len(distinct) and not _is_far(
-        distinct[last + 1 :], counts[last + 1 :], distinct[first : last + 1], labelled
-    ):
-        last += 1
-    while first > 0 and not _is_far(
-        distinct[first - 1 :: -1], counts[first - 1 :: -1], distinct[first : last + 1], labelled
-    ):
-        first -= 1
-    return {*distinct[:first].tolist(), *distinct[last + 1 :].tolist()}
+    outer = np.r_[:first, last + 1 : len(distinct)]
+    distances = np.maximum(distinct[first] - distinct[outer], distinct[outer] - distinct[last])
+    is_real, codes = np.ones(len(distinct), dtype=bool), set[float]()
+    is_real[outer] = False
+    # A site's size is a pile at every value. A patient's measurements are not, or lie on a grid.
+    gaps = np.diff(distinct[first : last + 1])
+    are_piles_rare = np.mean(counts <= 2) > 0.25
+    are_piles_telling = len(distinct) > _MANY_VALUES and (
+        are_piles_rare or np.mean(np.isclose(gaps, gaps.min())) > 0.75
+    )
+    for j in outer[np.argsort(distances, kind="stable")]:
+        value, rest = float(distinct[j]), distinct[is_real]
+        beyond = slice(j, None) if j > last else slice(j, None, -1)
+        gap, span = max(value - rest[-1], rest[0] - value), rest[-1] - rest[0]
+        is_pile = are_piles_telling and counts[j] >= _PILE and value != 0
+        if is_pile:  # and not one of a second group of real values
+            near = distinct[np.abs(distinct - value) < gap / 10]
+            is_pile = all(x == value or is_usual_code(x) for x in near)
+        if (
+            (value in labels and _is_off_scale(distinct[beyond], rest, labels))
+            or (is_usual_code(value) and _is_far(distinct[beyond], counts[beyond], rest))
+            or (is_pile and gap > (span if value < 0 <= rest[0] else _FAR_PILE * span))
+        ):
+            codes.add(value)
+        else:  # a stray, such as a year among ages, must not make the codes beyond it seem near
+            is_real[j] = gap <= _FAR_PILE * span or len(rest) < 3
+    return codes
 
 
-def _is_far(outer: Array, counts: Any, rest: Array, labelled: Collection[float]) -> bool:
-    """Whether the `outer` values, nearest first, are codes. The likelier a real value is to look
-    like one, the wider the gap or the larger the pile must be."""
-    value, count, span = outer[0], counts.sum(), rest[-1] - rest[0]
-    gap, is_measured = max(value - rest[-1], rest[0] - value), len(rest) > _MANY_VALUES
-    if value in labelled and gap > max(2 * span, 4):
+def _may_be_code(value: float, labels: Mapping[float, str]) -> bool:
+    return value in labels or is_usual_code(value)
+
+
+def _is_off_scale(outer: Array, rest: Array, labels: Mapping[float, str]) -> bool:
+    """Whether the first of the `outer` values, which has a label, is no step of the scale."""
+    value, span = outer[0], rest[-1] - rest[0]
+    inward = rest if value < rest[0] else rest[::-1]
+    gap, step = abs(value - inward[0]), np.abs(np.diff(inward[:_MANY_VALUES])).max()
+    if gap > max(2 * span, 4):
         return True
-    if not is_usual_code(value):
-        return False
+    if value < 0 <= rest[0] and rest[-1] > 1 - value and not np.isin(value - 1, outer):
+        return True  # unlike a scale from -2 to 2
+    if inward[0] not in labels and (
+        (value == 0 and gap <= 3 * step) or (value > 0 and inward[-1] in labels and gap <= span)
+    ):
+        return False  # a scale labelled at its ends, with a step that nobody chose
+    return bool(len(outer) < len(rest) and gap > (1.5 if len(rest) <= _MANY_VALUES else 3) * step)
+
+
+def _is_far(outer: Array, counts: Any, rest: Array) -> bool:
+    """Whether the first of the `outer` values, a usual code, is one here. The likelier a real value
+    is to look like it, the wider the gap or the larger the pile must be."""
+    value, span = outer[0], rest[-1] - rest[0]
+    count = sum(n for x, n in zip(outer, counts, strict=True) if is_usual_code(x))
+    gap, is_measured = max(value - rest[-1], rest[0] - value), len(rest) > _MANY_VALUES
     if value == -1:  # as often a step on a scale
         return bool(is_measured and count >= _PILE and gap > max(rest[_MANY_VALUES] - rest[0], 2))
     if value < 0:  # in a column that cannot be negative, the sign is gap enough
-        return bool((rest[0] >= 0 and (value < -9 or count > 1)) or gap > max(span, 4))
+        is_plain = value < -9 or count >= _PILE or (count > 1 and gap > span / 3)
+        return bool((rest[0] >= 0 and is_plain) or gap > max(span, 4))
+    if value < rest[0]:  # 999 among birth weights in grams may be real
+        return False
     if value <= 9:
         is_short_scale = rest[0] in (0, 1) and (np.diff(rest) == 1).all() and rest[-1] <= 5
-        return bool(is_short_scale and 9 in outer and gap >= span and count >= _PILE)
+        is_last = 9 in outer and count > counts.sum() - _PILE
+        return bool(is_short_scale and is_last and gap >= span and count >= _PILE)
     if gap < value / 6:  # a saturation of 99 among 95s
         return False
     is_nines = _NINES.fullmatch(f"{value:.15g}") is not None

@@ -146,7 +146,7 @@ def read_trial(
         arms=labels,
         higher_is_better=higher_is_better,
         sources=_sources(inputs, propensity),
-        notes=(*inputs.notes, *notes, *more),
+        notes=(*notes, *more),
         groups=codes,
         table=table,
         missing_codes=inputs.missing_codes,

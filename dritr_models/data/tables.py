@@ -50,36 +50,28 @@ def has_column(frame: pd.DataFrame, name: object) -> bool:
         return False
 
 
-def pairing_index(X: Any, index: pd.Index, given: Mapping[str, Any]) -> tuple[pd.Index, list[str]]:
-    """The labels by which to pair the `given` Series with the rows of X, and any note on them.
+def pairing_index(X: Any, index: pd.Index, given: Mapping[str, Any]) -> pd.Index:
+    """The labels by which to pair the `given` Series with the rows of X.
 
-    The index 0, 1, 2, ... may be the rows' labels, or all that is left after a reset.
-    So it is never used to reorder a Series, and no Series is trusted to reorder an array.
+    The index 0, 1, 2, ... may be the rows' labels, or all that is left after a reset. So it never
+    reorders a Series and is never reordered, and no Series is trusted to reorder an array.
     """
     labelled = pd.Series | pd.DataFrame
     indexes = {role: x.index for role, x in given.items() if isinstance(x, labelled)}
     indexes = {role: other for role, other in indexes.items() if len(other) == len(index)}
-    if not indexes:
-        return index, []
-    first, leader = next(iter(indexes.items()))
-    differing = [role for role, other in indexes.items() if not other.equals(leader)]
-    has_reset = any(map(_is_default, indexes.values()))
-    if differing and (has_reset or not isinstance(X, labelled)):
-        raise _unpaired(first, differing[0])
-    if not isinstance(X, labelled):
-        return leader, []
-    moved = [role for role, other in indexes.items() if not other.equals(index)]
-    if moved and _is_default(index):
-        raise _unpaired(moved[0], "X")
-    note = (
-        f"X is in another order than {listing(moved)}, so rows were paired by their index. If "
-        "that index was reset, pass arrays to pair them by position."
-    )
-    return index, [note] if moved and has_reset else []
+    first, has_labels = "X", isinstance(X, labelled)
+    if indexes and not has_labels:
+        first, index = next(iter(indexes.items()))
+    for role, other in indexes.items():
+        if not other.equals(index) and (not has_labels or _counts(index) or _counts(other)):
+            raise _unpaired(role, first)
+    return index
 
 
-def _is_default(index: pd.Index) -> bool:
-    return index.name is None and index.equals(pd.RangeIndex(len(index)))
+def _counts(index: pd.Index) -> bool:
+    """Whether the index only counts the rows. From 1 and with a name, it holds patients' IDs."""
+    starts = (0, 1) if index.name is None else (0,)
+    return any(index.equals(pd.RangeIndex(start, start + len(index))) for start in starts)
 
 
 def _unpaired(role: str, other: str) -> InputError:

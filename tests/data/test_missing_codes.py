@@ -45,7 +45,10 @@ def read(table, y=Y, arm=ARM, **parameters):
 
 @pytest.mark.parametrize(
     ("kind", "code"),
-    [("age", code) for code in (-99, 999, 99, -1, -9, 888, 999.9)]
+    [
+        ("age", code)
+        for code in (-99, 999, 99, -1, -9, 888, 999.9, 995, 555, -100, -32768, 999999.99)
+    ]
     + [("scale", 9), ("scale", 98), ("yes", 9), ("count", -99), ("count", 9999), ("change", -999)],
 )
 def test_a_code_is_refused_and_then_read_as_missing(kind, code):
@@ -83,10 +86,56 @@ def test_every_code_is_named_and_one_declared_does_not_excuse_another():
         [*range(20), *[1] * 378, 40, 99],
         range(-99, 99),
         [70, 80, 90, 99],
+        [-7, -7, *np.resize(range(30), 398)],
+        [0, 10, 100, 1000],
+        [*[0] * 20, *range(1990, 2010)],
+        [*np.geomspace(3, 80, 19).round(1), 1400],
     ],
 )
 def test_real_values_that_look_like_codes(values):
     assert "v" in read(X.assign(v=np.resize(list(values), 400))).encoding.names
+
+
+@pytest.mark.parametrize("rows", [400, 20_000])
+@pytest.mark.parametrize("strays", [[1950], [995, 995], [600], [-400, 5000]])
+def test_a_stray_does_not_hide_a_pile(strays, rows):
+    age = np.resize(np.where(HIDDEN, 999, COLUMNS["age"]), rows)
+    age[1 : 1 + len(strays)] = strays
+    with pytest.raises(InputError, match=r"'age': \[(995, )?999\]"):
+        read(pd.DataFrame({"age": age}), np.resize(Y, rows), np.resize(ARM, rows))
+
+
+def labelled(values, labels, folder):
+    table = pd.DataFrame({"v": values})
+    pyreadstat.write_sav(table, folder / "t.sav", variable_value_labels={"v": labels})
+    return read_table(folder / "t.sav")["v"].set_axis(X.index)
+
+
+@pytest.mark.parametrize("steps", [dict(enumerate("abcde", 1)), {1: "low", 5: "high"}, {}])
+@pytest.mark.parametrize(
+    ("code", "label"), [(7, "Perdu"), (8, "Keine Angabe"), (-1, "x"), (0, "Patient refused")]
+)
+def test_a_labelled_code_off_the_scale(steps, code, label, tmp_path):
+    y = labelled(np.where(HIDDEN, code, COLUMNS["scale"]), steps | {code: label}, tmp_path)
+    with pytest.raises(InputError, match=f"{label}.*means 'not known'"):
+        read(X, y)
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        (range(-3, 4), range(-3, 4)),
+        (range(-2, 5), range(-2, 5)),
+        ([*range(9), 10], [0, 10]),
+        ([0, *range(2, 11)], [0, 10]),
+        ([1, 2, 4, 5], range(1, 6)),
+        (range(0, 101, 25), range(0, 101, 25)),
+        (range(18, 91), [90]),
+    ],
+)
+def test_labelled_steps_of_a_scale(values, named, tmp_path):
+    y = labelled(np.resize(list(values), 400), {x: f"step {x}" for x in named}, tmp_path)
+    assert set(read(X, y).outcome) == set(values)
 
 
 def test_the_rule_and_the_target_keep_the_codes(tmp_path):

@@ -64,6 +64,12 @@ DIED = 1 * (Y > 1)
         (Y.round(1), (2.2 * Y).round(1)),
         (Y, Y.mask(X.index % 3 == 0).astype("string")),
         (Y, np.exp(Y)),
+        (Y, Y.mask(X.index == 0, Y + 1)),
+        (Y, (3 - Y).round(1).mask(X.index % 80 == 0, 0)),
+        (Y, np.sqrt(Y - Y.min())),
+        (Y, Y.rank()),
+        (Y, np.arctan(Y).mask(X.index < 3, 0)),
+        (DIED, DIED.mask(X.index == 0, 1 - DIED)),
         (DIED, 2 - DIED),
         (DIED, DIED.map({0: "alive", 1: "dead"}).mask(X.index % 9 == 0)),
         (DIED, DIED.map({0: "", 1: "Y"})),
@@ -72,6 +78,17 @@ DIED = 1 * (Y > 1)
 def test_a_copy_of_the_outcome(y, copy):
     with pytest.raises(InputError, match="'final' is a copy of the outcome"):
         read(X.assign(final=copy), y)
+
+
+@pytest.mark.parametrize("change", [np.sqrt, np.square, pd.Series.rank])
+def test_a_copy_in_a_small_trial(change):
+    y = np.exp(Y[:60])
+    with pytest.raises(InputError, match="'final' is a copy"):
+        read(X[:60].assign(final=change(y)), y, ARM[:60])
+
+
+def test_two_trends_are_no_copy():
+    assert len(read(X.assign(year=X.index + 1600), np.exp(Y).sort_values().to_numpy())) == 400
 
 
 def test_a_baseline_that_predicts_closely():
@@ -91,10 +108,14 @@ def test_rows_are_never_mispaired():
         (table.to_numpy(), y, arm.reset_index(drop=True)),
         (table.to_numpy(), y, arm[::-1]),
         (table, y, arm.reset_index(drop=True)),
+        (table, y.reset_index(drop=True), arm.reset_index(drop=True)),
+        (table, pd.Series(y.to_numpy()), arm.to_numpy()),
+        (table.reset_index(drop=True).rename_axis("row"), y, arm),
+        (table.set_axis(range(1, 401)), y.set_axis(order + 1), arm.to_numpy()),
     ]:
         with pytest.raises(InputError, match="which rows belong together"):
             read(*inputs)
-    for inputs in [(table.to_numpy(), y, arm), (table, y, arm), (table, Y, ARM)]:
+    for inputs in [(table.to_numpy(), y, arm), (table, y, arm), (table, y[::-1], arm[::-1])]:
         trial = read(*inputs)
         assert (trial.outcome == y).all() and (trial.arm == arm).all()
 
@@ -129,6 +150,7 @@ def test_an_event_needs_a_direction_and_is_named_everywhere(dritr):
         ("survival", "pbc", {"time"}),
         ("survival", "cancer", {"time"}),
         ("survival", "gbsg", {"rfstime"}),
+        ("asaur", "pharmacoSmoking", {"ttr"}),
         ("carData", "Rossi", {"week"}),
     ],
 )
@@ -160,6 +182,18 @@ def follow_up_times(table):
         ("time_to_healing", "healed", True),
         ("stroke_days", "stroke", True),
         ("T", "E", True),
+        ("observation_time", "event", True),
+        ("time_at_risk", "event", True),
+        ("event_time", "event_occurred", True),
+        ("days_survived", "died", True),
+        ("time", "outcome", True),
+        ("y", "censored", True),
+        ("Survival (months)", "Dead (1=yes)", True),
+        ("MonthsOnDialysis", "CardiacDeath", True),
+        ("graft_days", "graft_failed", True),
+        ("years_of_education", "died", False),
+        ("days", "prior_relapse", False),
+        ("days", "heart_failure", False),
         ("reaction_time", "status", False),
         ("days", "smoking_status", False),
         ("time", "adverse_event", False),
@@ -168,6 +202,13 @@ def follow_up_times(table):
 )
 def test_follow_up_times_by_name(time, status, is_follow_up):
     assert bool(follow_up_times(pd.DataFrame({time: np.exp(Y), status: ARM}))) == is_follow_up
+
+
+def test_a_follow_up_time_by_its_pile_at_the_end_of_the_study():
+    table = pd.DataFrame({"abstinent": np.exp(Y).clip(upper=3), "relapse": np.exp(Y) < 3})
+    with pytest.raises(InputError, match="--status 'relapse' --horizon"):
+        refuse_follow_up(table, table["abstinent"], ())
+    assert not follow_up_times(table.assign(relapse=ARM))
 
 
 @pytest.mark.parametrize("command", ["fit", "export"])

@@ -12,6 +12,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.utils import estimator_html_repr
 
 from dritr_models import (
     CalibratedDRITR,
@@ -169,6 +170,19 @@ def test_score_raises_outside_a_fold():
     for fitted in fits:
         with pytest.raises(InputError, match="pass treatment="):
             fitted.score(X, ROWS["y"])
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda x: x, lambda x: make_pipeline(StandardScaler(), x), lambda x: GridSearchCV(x, {})],
+)
+def test_displaying_a_clone_changes_nothing(wrap):
+    plain, aimed = clone(learner()), clone(calibrated())
+    for estimator in (plain, aimed):
+        estimator_html_repr(wrap(estimator))
+    with pytest.raises(InputError, match="pass treatment="):
+        plain.fit(X, **ROWS).score(X, ROWS["y"])
+    assert len(aimed.fit(X, **ROWS, target=X + 1).trial_.target) == len(X)
 
 
 def test_refits_are_quiet_without_a_warning_filter():

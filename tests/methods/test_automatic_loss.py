@@ -8,6 +8,7 @@ from dritr_models import RobustALearner
 NOISES = {
     "normal": lambda rng, n: rng.normal(size=n),
     "t3": lambda rng, n: rng.standard_t(3, n),
+    "t2": lambda rng, n: rng.standard_t(2, n),
     "lognormal": lambda rng, n: rng.lognormal(size=n),
     "cauchy": lambda rng, n: rng.standard_cauchy(n),
 }
@@ -27,6 +28,13 @@ def test_the_default_follows_the_mean_over_many_kinds_of_rare_harm():
         rate, size = rng.uniform(0.03, 0.1), rng.choice([-100, -30, -15, 20])
         losses.append(fit(seed, n, noise, rate, size, rng.choice([0.3, 0.5, 0.7])).loss_)
     assert losses.count("huber") <= 0.05 * len(losses)
+
+
+@pytest.mark.parametrize(
+    ("n", "rate", "size"), [(300, 0.05, -15), (1000, 0.05, -15), (800, 0.02, 40)]
+)
+def test_very_heavy_tails_do_not_hide_a_rare_harm(n, rate, size):
+    assert [fit(seed, n, "t2", rate, size).loss_ for seed in range(60)].count("huber") <= 3
 
 
 @pytest.mark.parametrize(("noise", "n"), [("t3", 1000), ("lognormal", 800), ("cauchy", 300)])

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
-from scipy.special import chdtrc
+from scipy.special import bdtrc, chdtrc
 
 from dritr_models.core.arrays import Array, effective_size
 from dritr_models.core.losses import Loss
@@ -20,8 +20,11 @@ from dritr_models.methods.a_learning.sandwich import Regression, derivatives, in
 _FEWEST_IN_ARM = 8
 _WORTHWHILE = 1.1
 """The variance of squared loss over Huber's, below which there is nothing to gain."""
-_OVERWHELMING = 3.5
-"""The same ratio, above which even arms of one shape have tails that differ widely by chance."""
+_OVERWHELMING, _OFTEN_FAR = 3.5, 0.06
+"""The same ratio, and the share of an arm's outcomes that are far, above which even arms of one
+shape have tails that differ widely by chance. Two outcomes can make the ratio alone."""
+_FARTHEST, _LOPSIDED = 40, 0.02
+"""How many far outcomes on a side are counted by arm, and the level that the arms share."""
 _FAR, _SUSPECT, _WILD = 3.0, 40.0, 400.0
 """Sizes of a residual, in units of δ, which is 1.345 robust SDs."""
 _PATIENTS_PER_ERROR, _MOST_ERRORS = 90, 3.5
@@ -59,6 +62,12 @@ class _Arm:
         size, robust = self.size.clip(-reach, reach), self.robust_variance
         return float(self.shares @ (size - self.shares @ size) ** 2 / robust) if robust else 1.0
 
+    @property
+    def is_overwhelming(self) -> bool:
+        is_two_sided = min(self.size.max(), -self.size.min()) > _FAR
+        far = self.shares @ (np.abs(self.size) > _FAR)
+        return bool(is_two_sided and far > _OFTEN_FAR and self.gain > _OVERWHELMING)
+
     def tail(self, side: int) -> tuple[float, float]:
         """The mean of what Huber discounts on one side, and its mean square, two rows drawn in."""
         excess = np.maximum(side * self.size - 1, 0)
@@ -95,8 +104,8 @@ def weigh_huber(regression: Regression, loss: Loss, theta: Array) -> HuberCase:
     if p < max(0.2 / max(shared, 1.0) ** 2, 1e-4):
         reason = f"the Huber fit differs from the mean's by more than chance (p = {p:.2g})"
         return HuberCase(False, reason, notes)
-    two_sided = all(min(arm.size.max(), -arm.size.min()) > _FAR for arm in arms)
-    if not (is_wild or (shared > _OVERWHELMING and two_sided) or _tails_match(arms)):
+    are_alike = all(arm.is_overwhelming for arm in arms) or _tails_match(arms)
+    if not is_wild and (not are_alike or _is_lopsided(size, trial.received)):
         reason = "the arms' extreme outcomes may differ, and Huber loss would discount them"
         return HuberCase(False, reason, notes)
     if gain < _WORTHWHILE:
@@ -119,6 +128,17 @@ def _tails_match(arms: list[_Arm]) -> bool:
         if np.ptp(means) > errors * math.sqrt((noises.min() + least) * (1 / counts).sum()):
             return False
     return True
+
+
+def _is_lopsided(size: Array, received: Array) -> bool:
+    """Whether one arm holds too many of the farthest outcomes. No tail is too heavy for a count."""
+    for side in (-size, size):
+        far = np.flatnonzero(side > _FAR)
+        counts = received[far[np.argsort(-side[far])[:_FARTHEST]]].cumsum(axis=0).astype(int)
+        chances = bdtrc(counts - 1, counts.sum(axis=1, keepdims=True), received.mean(axis=0))
+        if (chances < _LOPSIDED / received.shape[1]).any():
+            return True
+    return False
 
 
 def _compare(
