@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dritr_models.cli.by_arm import read_by_arm
-from dritr_models.cli.options import missing_code_option
+from dritr_models.cli.options import MEASURES, missing_code_option
+from dritr_models.cli.outcome import check_status_name, coded
 from dritr_models.cli.output import json_option
 from dritr_models.cli.paths import INPUT, check_outputs
 from dritr_models.cli.reading import file_options, reading
@@ -32,6 +33,10 @@ _OPTION_OF = {
 @click.argument("rule_file", metavar="RULE", type=INPUT)
 @click.argument("data", type=INPUT)
 @click.option("--outcome", metavar="COLUMN", help="The outcome.  [as at the fit]")
+@click.option("--status", metavar="COLUMN", help="A time's status; '' for none.  [as at the fit]")
+@click.option("--event", metavar="LABEL", help="The label that counts as 1.  [as at the fit]")
+@click.option("--horizon", type=float, metavar="TIME", help="With a status.  [as at the fit]")
+@click.option("--measure", type=MEASURES, help="With a status.  [as at the fit]")
 @click.option("--treatment", metavar="COLUMN", help="Each patient's arm.  [as at the fit]")
 @click.option(
     "--propensity",
@@ -51,8 +56,8 @@ def evaluate(
     rule_file: Path, data: Path, report: Path | None, as_json: bool, **options: Any
 ) -> None:
     """Judge a saved rule on a trial in DATA that it was not fitted on."""
-    from dritr_models.data.missing_codes import codes_of, empty_codes, read_missing_codes
-    from dritr_models.data.outcomes import as_event
+    from dritr_models.data.follow_up import refuse_follow_up
+    from dritr_models.data.missing_codes import read_missing_codes
     from dritr_models.evaluation import evaluation
     from dritr_models.files.reading import read_table
     from dritr_models.report.findings import Findings
@@ -67,13 +72,14 @@ def evaluate(
         role: _read_input(table, rule, role, options[key]) for role, key in _OPTION_OF.items()
     }
     inputs["propensity"] = _read_propensity(table, rule, options["propensity"])
-    if (event := rule.sources.get("event")) is not None:
-        y = inputs["y"]
-        name = y.name if y.name in rule.missing_codes else rule.sources.get("y")
-        inputs["y"] = as_event(empty_codes(y, codes_of(rule.missing_codes, name)), event)
-    result = evaluation.evaluate(
-        rule, table, **inputs, tau=options["tau"], random_state=options["seed"]
-    )
+    settings = {name: options[name] for name in ("horizon", "measure", "tau")}
+    if options["status"] or options["horizon"] or "horizon" in rule.settings:
+        inputs["status"] = _read_status(table, rule, options["status"], options["event"])
+    else:
+        inputs["y"] = _read_complete_outcome(inputs["y"], rule, options["event"])
+        if options["status"] is None:
+            refuse_follow_up(table, inputs["y"], [*rule.columns, inputs["treatment"].name])
+    result = evaluation.evaluate(rule, table, **inputs, **settings, random_state=options["seed"])
     show(Findings.of(rule, result), Outputs(as_json, report))
 
 
@@ -90,6 +96,33 @@ def _read_input(table: "pd.DataFrame", rule: "Rule", role: str, given: str | Non
         return get_column(table, str(name))
     except InputError as error:
         raise InputError(f"{error} Name another with --{option}.") from error
+
+
+def _read_complete_outcome(y: "pd.Series", rule: "Rule", event: str | None) -> "pd.Series":
+    from dritr_models.data.missing_codes import codes_of
+
+    name = y.name if y.name in rule.missing_codes else rule.sources.get("y")
+    codes = codes_of(rule.missing_codes, name)  # they follow the outcome to a column of any name
+    label = rule.sources.get("event") if event is None else event
+    return coded(y, label, {} if codes is None else {str(y.name): codes})
+
+
+def _read_status(table: "pd.DataFrame", rule: "Rule", given: str | None, event: str | None) -> Any:
+    """Without `event`, a column goes by name, so that the fit's own keeps the fit's label."""
+    from dritr_models.data.tables import get_column
+
+    name = rule.sources.get("status") if given is None else given
+    if not name:
+        return name
+    try:
+        column = get_column(table, str(name), "Status")
+    except InputError as error:
+        raise InputError(f"{error} Name another with --status.") from error
+    if event is not None:
+        return coded(column, event, rule.missing_codes)
+    if column.name != rule.sources.get("status"):
+        check_status_name(column.name)
+    return column.name
 
 
 def _read_propensity(table: "pd.DataFrame", rule: "Rule", given: tuple[str, ...]) -> Any:

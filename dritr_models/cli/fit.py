@@ -11,6 +11,7 @@ import click
 import dritr_models
 from dritr_models.cli.by_arm import read_by_arm
 from dritr_models.cli.options import fit_options
+from dritr_models.cli.outcome import coded
 from dritr_models.cli.paths import INPUT, check_outputs
 from dritr_models.cli.reading import reading
 from dritr_models.cli.request import Request, read_request
@@ -118,8 +119,6 @@ def _calibrated(request: Request, candidates: str) -> Request:
 
 def _read_target(path: Path, request: Request, propensity: Sequence[str]) -> dict[str, Any]:
     """The target's arguments. Its outcome and arms are used if both columns hold values."""
-    from dritr_models.data.missing_codes import codes_of, empty_codes
-    from dritr_models.data.outcomes import as_event
     from dritr_models.data.tables import get_column, has_column
     from dritr_models.files.reading import read_table
 
@@ -136,13 +135,14 @@ def _read_target(path: Path, request: Request, propensity: Sequence[str]) -> dic
     weight = filled(request.arguments.get("sample_weight"))
     arguments = {"target": table, "target_weight": weight}
     both = f"{request.y.name!r} and {request.arguments['treatment'].name!r}"
-    if y is None or treatment is None:
+    is_censored = "status" in request.arguments
+    if y is None or treatment is None or is_censored:
+        reason = "censored times are not used" if is_censored else f"it lacks one of {both}"
         if propensity:
-            raise InputError(f"--target-propensity needs a target with the columns {both}.")
-        click.echo(f"Calibrating to the covariates of {path}: it lacks one of {both}.", err=True)
+            raise InputError(f"--target-propensity needs a target with outcomes, but {reason}.")
+        click.echo(f"Calibrating to the covariates of {path}: {reason}.", err=True)
         return arguments
     click.echo(f"Calibrating to {path} as a trial, with its {both}.", err=True)
-    y = empty_codes(y, codes_of(request.estimator.missing_codes or {}, request.y.name))
-    y = as_event(y, request.y.attrs.get("event"))
+    y = coded(y, request.y.attrs.get("event"), request.estimator.missing_codes or {})
     chance = read_by_arm("--target-propensity", propensity, table)
     return arguments | {"target_y": y, "target_treatment": treatment, "target_propensity": chance}

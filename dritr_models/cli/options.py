@@ -19,6 +19,7 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "rwl": ("ResidualWeightedITR", {}),
     "qlearn": ("PenalizedQLearner", {}),
 }
+MEASURES = click.Choice(["rmst", "survival"], case_sensitive=False)
 _option = click.option
 
 missing_code_option = _option(
@@ -31,10 +32,13 @@ missing_code_option = _option(
 )
 _DATA_OPTIONS = [
     _option("--outcome", metavar="COLUMN", help="The outcome. Required without --rewards."),
-    _option(
-        "--event", metavar="LABEL", help="Of an outcome's two labels, the one that counts as 1."
-    ),
-    _option("--status", metavar="''", help="'' says that no time in the outcome is censored."),
+    _option("--event", metavar="LABEL",
+            help="Of the two labels of the outcome, or of --status, the one that counts as 1."),
+    _option("--status", metavar="COLUMN",
+            help="1 where the outcome is an event's time, 0 if censored; '' if none is censored."),
+    _option("--horizon", type=float, metavar="TIME", help="With --status: compare up to then."),
+    _option("--measure", type=MEASURES,
+            help="Event-free time up to the horizon, or the chance of no event by then.  [rmst]"),
     _option("--treatment", metavar="COLUMN", help="The arm that each patient got."),
     _option("--covariates", metavar="A,B,C", help="Columns measured before treatment. Required."),
     _option("--categorical", metavar="A,B", help="Covariates whose numbers stand for categories."),

@@ -13,6 +13,7 @@ import dritr_models
 from dritr_models.cli.by_arm import read_by_arm, read_rewards, split_names
 from dritr_models.cli.edits import read_edits, split_arm
 from dritr_models.cli.options import METHODS
+from dritr_models.cli.outcome import check_status_name, coded
 from dritr_models.cli.reading import reading
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import InputError
@@ -42,36 +43,36 @@ class Request:
 def read_request(data: Path, options: dict[str, Any]) -> Request:
     """Turn the options of `fit_options` into a request on the file `data`."""
     from dritr_models.data.follow_up import refuse_follow_up
-    from dritr_models.data.missing_codes import codes_of, empty_codes, read_missing_codes
-    from dritr_models.data.outcomes import as_event
+    from dritr_models.data.missing_codes import read_missing_codes
     from dritr_models.data.tables import get_column
     from dritr_models.files.reading import read_table
 
     options = dict(options)
     _check_required(options)
     event, status = options.pop("event"), options.pop("status")
-    options["higher_is_better"] = _is_higher_better(options, event)
-    if status:
-        raise InputError(
-            "Censored outcomes cannot be fitted, so --status takes only '', which says that no "
-            f"time is censored; got {status!r}."
-        )
+    options["higher_is_better"] = _is_higher_better(options, None if status else event)
     table, outcome = read_table(data, reading()), options.pop("outcome")
     X = _read_covariates(table, options)
     y = None if outcome is None else get_column(table, outcome, "Outcome")
     arguments = _read_row_inputs(table, options)
-    treatment = arguments.get("treatment")
+    if status:
+        arguments["status"] = get_column(table, status, "Status")
+    named = [y, arguments.get("treatment"), arguments.get("status")]
     arms = list(
         options["arms"] or arguments.get("rewards") or arguments["treatment"].dropna().unique()
     )
     X, gaps = _with_rate_gaps(X, table, options.pop("rate_gap"), arms)
     edits = read_edits(options, arms) + gaps
-    used = [*X.columns, *(column.name for column in (y, treatment) if column is not None)]
+    used = [*X.columns, *(column.name for column in named if column is not None)]
     codes = read_missing_codes(group_codes(options["missing_codes"]), used)
     options["missing_codes"] = codes or None
-    if y is not None:
-        y = as_event(empty_codes(y, codes_of(codes, y.name)), event)
-        if status is None:
+    if status:
+        if event is None:
+            check_status_name(arguments["status"].name)
+        arguments["status"] = coded(arguments["status"], event, codes)
+    elif y is not None:
+        y = coded(y, event, codes)
+        if status is None and options["horizon"] is None:  # a horizon asks for the status itself
             refuse_follow_up(table, y, used)
     estimator = _make_estimator(options, edits)
     if "rewards" in arguments and "rewards" not in signature(estimator.fit).parameters:

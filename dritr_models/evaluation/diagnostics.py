@@ -69,22 +69,27 @@ class Events:
     """Each arm's count of events, on which the evidence rests more than on its patients."""
 
     table: pd.DataFrame
-    """For each arm, its `patients` and its `events`."""
+    """For each arm, its `patients` and its `events`; for a time, also those `censored` early."""
     meaning: str
-    """Which outcomes count, such as "of 1" or "other than 0"."""
+    """Which outcomes count, such as "of 1", "other than 0" or, for a time, "up to 365"."""
 
     def __repr__(self) -> str:
         counts = (
             f"{row.events:,} of {row.patients:,} with {name}"
             for name, row in zip(arm_names(self.table.index), self.table.itertuples(), strict=True)
         )
-        return f"Events (outcomes {self.meaning}): {', '.join(counts)}."
+        if "censored" not in self.table:
+            return f"Events (outcomes {self.meaning}): {', '.join(counts)}."
+        censored = in_words([f"{count:,}" for count in self.table["censored"]])
+        return f"Events {self.meaning}: {', '.join(counts)}. Censored before then: {censored}."
 
 
 def count_events(trial: Trial) -> Events | None:
-    """None unless the outcome is 0 or 1, or most patients share one value of it."""
-    usual = np.median(trial.outcome)
-    if np.isin(trial.outcome, (0, 1)).all():
+    """None unless the outcome is a censored time, is 0 or 1, or has one value for most patients."""
+    usual, times = np.median(trial.outcome), trial.follow_up
+    if times is not None:
+        is_event, meaning = times.event & (times.time <= times.horizon), f"up to {times.horizon:g}"
+    elif np.isin(trial.outcome, (0, 1)).all():
         is_event, meaning = trial.outcome == 1, f"of {trial.sources.get('event', 1)}"
     elif np.mean(trial.outcome == usual) > 0.5:
         is_event, meaning = trial.outcome != usual, f"other than {usual:g}"
@@ -95,6 +100,8 @@ def count_events(trial: Trial) -> Events | None:
         "patients": np.bincount(arms, minlength=count),
         "events": np.bincount(arms[is_event], minlength=count),
     }
+    if times is not None:
+        columns["censored"] = np.bincount(arms[~times.is_known], minlength=count)
     return Events(pd.DataFrame(columns, pd.Index(trial.arms, name="arm")), meaning)
 
 

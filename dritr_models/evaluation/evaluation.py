@@ -30,9 +30,12 @@ def evaluate(
     y: Any,
     *,
     treatment: Any = None,
+    status: Any = None,
     propensity: Any = None,
     sample_weight: Any = None,
     clusters: Any = None,
+    horizon: float | None = None,
+    measure: str | None = None,
     tau: float | None = None,
     level: float = 0.95,
     random_state: int | None = 0,
@@ -40,11 +43,12 @@ def evaluate(
     """Judge a `Rule`, or a fitted estimator, on rows that it was not fitted on.
 
     The row inputs are those of `fit`; each defaults to the fit's, and "" means none. `tau` adds a
-    quantile; a quantile rule has its own.
+    quantile; a quantile rule has its own. A censored time is judged by the fit's `horizon` and
+    `measure`, unless others are given.
     """
     whole, fitted = getattr(rule, "best_estimator_", rule), final_estimator(rule)
     rows = {"propensity": propensity, "sample_weight": sample_weight, "clusters": clusters}
-    rows |= {"y": y, "treatment": treatment}
+    rows |= {"y": y, "treatment": treatment, "status": status}
     fixed = getattr(fitted, "rule_", fitted)
     if not isinstance(fixed, Rule):
         raise InputError(
@@ -52,10 +56,11 @@ def evaluate(
             "Call fit or load_rule first, or use cross_evaluate."
         )
     level, settings = _check_level(level), _with_tau(fixed.settings, tau)
+    reader = _measured_by(fixed, horizon, measure)
     if isinstance(whole, Pipeline) and len(whole) > 1:
-        trial, seen, scores = read_through(whole, X, rows)
+        trial, seen, scores = read_through(reader, whole, X, rows)
     else:
-        trial, scores = read_fresh(fixed, X, rows)
+        trial, scores = read_fresh(reader, X, rows)
         seen = trial
     rewards = find_rewards(trial, seed_from(random_state), refine=True)
     assert rewards.outcome_model is not None
@@ -108,6 +113,20 @@ def cross_evaluate(
     scores = _cross_fit(procedure, fold_of, n_jobs)
     held = HeldOut.of(trial, rewards, scores, fold_of, level)
     return _announce(Evaluation(held, settings, trial.notes + rewards.notes, procedure))
+
+
+def _measured_by(rule: Rule, horizon: float | None, measure: str | None) -> Rule:
+    """The rule, set to read censored times by another horizon or measure."""
+    cost = rule.settings.get("cost")
+    if cost and measure not in (None, rule.settings.get("measure", "rmst")):
+        raise InputError(
+            f"The rule's cost is in the units of the measure that it was fitted to, so it cannot "
+            f"be judged by {measure!r}. Leave the measure out, or refit the rule with it."
+        )
+    changes = {"horizon": horizon, "measure": measure}
+    return replace(
+        rule, settings=rule.settings | {name: x for name, x in changes.items() if x is not None}
+    )
 
 
 def _cross_fit(procedure: Procedure, fold_of: Index, n_jobs: int | None) -> Array:

@@ -147,10 +147,8 @@ class HeldOut:
     def _rare_outcomes(self) -> Array:
         """For each arm, the size of a rare outcome: as the arm shows it, and as all arms do."""
         benefit, arms = self.trial.benefit, self.trial.arm
-        if np.ptp(benefit) == 0 and self.trial.outcome[0] in (0, 1):  # no event in any arm
-            return np.full(
-                (len(self.trial.arms), 1), self.trial.direction * (1 - 2 * self.trial.outcome[0])
-            )
+        if (size := self._first_event()) is not None:
+            return np.full((len(self.trial.arms), 1), self.trial.direction * size)
         means = np.bincount(arms, benefit) / np.bincount(arms)
         within, sizes = benefit - means[arms], []
         for arm, mean in enumerate(means):
@@ -159,6 +157,13 @@ class HeldOut:
             sizes.append([typical_jump(benefit - mean, weights), typical_jump(within)])
         # Skew that the covariates explain is no surprise.
         return np.array(sizes) * (self._noise / within.std() if self._noise < within.std() else 1.0)
+
+    def _first_event(self) -> float | None:
+        """If no arm has an event, how far one could move an outcome."""
+        outcome, times = self.trial.outcome, self.trial.follow_up
+        if times is not None and not times.event[times.time <= times.horizon].any():
+            return -times.horizon if times.measure == "rmst" else -1.0
+        return 1 - 2 * outcome[0] if np.ptp(outcome) == 0 and outcome[0] in (0, 1) else None
 
     @cached_property
     def _noise(self) -> float:

@@ -14,13 +14,14 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
 from dritr_models.core.arrays import Array, Index
-from dritr_models.core.checks import listing
+from dritr_models.core.checks import listing, seed_from
 from dritr_models.core.errors import InputError
 from dritr_models.core.quiet import quietly
 from dritr_models.data.tables import as_frame, get_column
 from dritr_models.data.trial import Trial
+from dritr_models.nuisance.censoring import complete_outcomes
 
-_YARDSTICK = ("cost", "budget", "tau", "higher_is_better", "arms")
+_YARDSTICK = ("cost", "budget", "tau", "higher_is_better", "arms", "horizon", "measure")
 """The parameters that say what a good rule is."""
 
 
@@ -61,11 +62,14 @@ class Procedure:
         """Every row's scores under the rule fitted on `rows`, which may repeat."""
         part = self.trial.take(rows)
         if self.table is None:
+            if part.follow_up is not None:  # or the other rows' events would reach the rule
+                seed = seed_from(self.estimator.random_state)
+                part = complete_outcomes(part, self.estimator.survival_model, seed)
             rule = clone(self.estimator).fit_trial(part).rule_
             return rule.policy.encoded_scores(part.encoding, self.trial.features)
         table = _take_rows(self.table, np.unique(rows))
         with sklearn.config_context(enable_metadata_routing=True), quietly():
-            inputs = self._routed(part) | {"y": part.outcome}
+            inputs = self._routed(part) | {"y": part.recorded}
             index = table.index if isinstance(table, pd.DataFrame) else None
             for by_arm in inputs.values():
                 if isinstance(by_arm, pd.DataFrame) and index is not None:
@@ -81,6 +85,7 @@ class Procedure:
         constant = part.sources.get("propensity")
         given = {
             "treatment": np.array(part.arms, dtype=object)[part.arm],
+            "status": None if part.follow_up is None else part.follow_up.event,
             "propensity": constant
             if isinstance(constant, float)
             else _by_arm(part, part.propensity),

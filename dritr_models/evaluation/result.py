@@ -24,6 +24,7 @@ from dritr_models.evaluation.diagnostics import (
     measure_stability,
 )
 from dritr_models.evaluation.held_out import HeldOut
+from dritr_models.evaluation.measure import Measure
 from dritr_models.evaluation.procedure import Procedure
 from dritr_models.evaluation.rivals import (
     Rival,
@@ -33,6 +34,7 @@ from dritr_models.evaluation.rivals import (
     to_beat,
 )
 from dritr_models.evaluation.verdict import IN_SAMPLE, TIED, Verdict, judge
+from dritr_models.nuisance.censoring import survival_curve
 from dritr_models.rules.rule import Rule
 
 
@@ -67,7 +69,7 @@ class Evaluation:
 
     @property
     def verdict(self) -> Verdict:
-        return self._judge(self.table, "the mean outcome")
+        return self._judge(self.table, self.measure.subject)
 
     @property
     def quantile_verdict(self) -> Verdict | None:
@@ -76,6 +78,10 @@ class Evaluation:
         if not self.in_sample and values.is_on_ties(self.held, self.rivals, self.quantiles):
             return TIED
         return self._judge(self.quantiles, f"the outcome's {self.tau:g}-quantile")
+
+    @property
+    def measure(self) -> Measure:
+        return Measure.of(self.held.trial)
 
     @property
     def tau(self) -> float | None:
@@ -130,7 +136,7 @@ class Evaluation:
 
     @cached_property
     def events(self) -> Events | None:
-        """Each arm's count of events; None unless the outcome is 0 or 1, or mostly one value."""
+        """Each arm's count of events; None unless they are what the evidence rests on."""
         return count_events(self.held.trial)
 
     def worst_case(self, c: Any = None, k: float | None = None) -> pd.DataFrame:
@@ -164,6 +170,25 @@ class Evaluation:
         checked = [check_number("budget", x, at_least=0, at_most=1) for x in shares.tolist()]
         return budget_curve(self.held, arms, checked)
 
+    def survival(self, times: Sequence[float] | None = None) -> pd.DataFrame:
+        """The share who are event-free at each time, under the rule and under each arm.
+
+        The columns are named as the rows of `table`. By default the times run to the horizon.
+        """
+        held, follow_up = self.held, self.held.trial.follow_up
+        if follow_up is None:
+            raise InputError("Survival curves are for a censored time, which needs status=.")
+        given = np.linspace(0, follow_up.horizon, 201) if times is None else np.atleast_1d(times)
+        limits = {"at_least": 0, "at_most": follow_up.horizon}
+        grid = np.unique([check_number("A curve's time", x, **limits) for x in given.tolist()])
+        follows = held.trial.received / held.propensity
+        policies = {"rule": held.rule} | {x.row: x.policy for x in constant_rivals(held)}
+        shares = {
+            row: survival_curve(held.trial, policy.value(follows), grid)
+            for row, policy in policies.items()
+        }
+        return pd.DataFrame(shares, pd.Index(grid, name="time"))
+
     def stability(
         self, resamples: int = 50, *, random_state: int = 0, n_jobs: int | None = None
     ) -> Stability:
@@ -191,8 +216,9 @@ class Evaluation:
             return IN_SAMPLE
         if self.held.trial.costs.any():
             measure += ", net of the cost"
-        gains = {rival.words: table.loc[rival.gain_row] for rival in to_beat(self.rivals)}
-        return judge(gains, self.held.sampling.level, measure)
+        shown = self.measure.shown(table)
+        gains = {rival.words: shown.loc[rival.gain_row] for rival in to_beat(self.rivals)}
+        return judge(gains, self.held.sampling.level, measure, self.measure.unit)
 
 
 def _as_text(part: Verdict | pd.DataFrame | Events) -> str:

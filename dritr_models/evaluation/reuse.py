@@ -97,5 +97,5 @@ def _fingerprints(trial: Trial, names: list[str]) -> NDArray[np.uint64]:
     encoding = trial.encoding
     chosen = np.array([encoding.names.index(name) for name in names], dtype=np.intp)
     original = encoding.center[chosen] + encoding.spread[chosen] * trial.features[:, chosen + 1]
-    rows = np.column_stack([trial.outcome, trial.arm, original.round(8) + 0.0]).astype(np.float32)
+    rows = np.column_stack([trial.recorded, trial.arm, original.round(8) + 0.0]).astype(np.float32)
     return pd.util.hash_pandas_object(pd.DataFrame(rows), index=False).to_numpy()

@@ -13,8 +13,11 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from dritr_models.core.arrays import Array
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import DritrError, InputError
+from dritr_models.core.names import loosely
 from dritr_models.data.by_arm import read_propensity
 from dritr_models.data.folds import independent_units
+from dritr_models.data.missing_codes import codes_of, empty_codes
+from dritr_models.data.outcomes import as_event
 from dritr_models.data.reading import read_trial
 from dritr_models.data.tables import as_frame, get_column, has_column
 from dritr_models.data.trial import Trial
@@ -25,7 +28,8 @@ from dritr_models.nuisance.dropout import weight_for_dropout
 from dritr_models.nuisance.rewards import find_rewards
 from dritr_models.rules.rule import Rule
 
-_COLUMN_ROLES = ("treatment", "status", "propensity", "sample_weight", "clusters")
+_OPTIONAL_ROLES = ("propensity", "sample_weight", "clusters")
+_COLUMN_ROLES = ("treatment", "status", *_OPTIONAL_ROLES)
 _UNLIKELY = 0.001
 
 
@@ -45,12 +49,13 @@ def read_fresh(rule: Rule, X: Any, rows: dict[str, Any]) -> tuple[Trial, Array]:
     return replace(trial, notes=trial.notes + notes), scores
 
 
-def read_through(pipeline: Pipeline, X: Any, rows: dict[str, Any]) -> tuple[Trial, Trial, Array]:
+def read_through(
+    rule: Rule, pipeline: Pipeline, X: Any, rows: dict[str, Any]
+) -> tuple[Trial, Trial, Array]:
     """The trial as the pipeline gets it, the trial as its rule sees it, and the rule's scores.
 
     A pipeline may drop a confounder, so only the first is fit to adjust for.
     """
-    rule = final_estimator(pipeline).rule_
     raw = _in_pandas(X, rows)
     given = _as_at_fit(rule, raw, rows)
     if isinstance(raw, pd.DataFrame):
@@ -85,11 +90,15 @@ def _as_at_fit(rule: Rule, X: Any, rows: dict[str, Any]) -> dict[str, Any]:
     given = dict(rows)
     if isinstance(X, pd.DataFrame):
         for role in _COLUMN_ROLES:
+            if role == "status" and _is_structured(given["y"]):
+                continue
             source = rule.sources.get(role)
             names = [x for x in each_part([source]) if isinstance(x, str)]
             is_here = all(name not in rule.columns and has_column(X, name) for name in names)
             if given.get(role) is None and names and is_here:
                 given[role] = source
+        if isinstance(name := given.get("status"), str) and name:
+            given["status"] = _status_as_at_fit(rule, get_column(X, name, "Status"))
         given = {role: _looked_up(X, x) for role, x in given.items()}
     if given.get("treatment") is None:
         raise InputError(
@@ -97,7 +106,28 @@ def _as_at_fit(rule: Rule, X: Any, rows: dict[str, Any]) -> dict[str, Any]:
             "cross-validation, first call sklearn.set_config(enable_metadata_routing=True), or "
             "keep the arms in a column of X and fit with treatment='that column'."
         )
+    if rule.settings.get("horizon") and not _is_structured(given["y"]):
+        if given.get("status") is None:
+            raise InputError(
+                "A time that is compared up to a horizon needs each patient's status: name it with "
+                "status= (--status), or give '' if no time is censored."
+            )
+        if isinstance(given["status"], str) and not given["status"]:
+            given["status"] = np.ones(len(given["y"]), dtype=bool)
     return given
+
+
+def _is_structured(y: Any) -> bool:
+    """Whether `y` holds the status too, as in scikit-survival."""
+    return bool(getattr(getattr(y, "dtype", None), "names", None))
+
+
+def _status_as_at_fit(rule: Rule, column: pd.Series) -> pd.Series:
+    """The fit's label for the event holds in the fit's column alone."""
+    if loosely(column.name).casefold() != loosely(rule.sources.get("status")).casefold():
+        return column
+    codes = codes_of(rule.missing_codes, column.name)
+    return as_event(empty_codes(column, codes), rule.sources.get("event"))
 
 
 def _looked_up(X: pd.DataFrame, given: Any) -> Any:
@@ -119,7 +149,7 @@ def _read(rule: Rule, covariates: Any, given: dict[str, Any]) -> Trial:
     inputs |= {name: x for name, x in rule.settings.items() if name in ("horizon", "measure")}
     inputs["clusters"] = given.get("clusters")  # "" says that each row is a different patient
     trial = read_trial(covariates, **inputs, must_vary=False)  # a small fold may have one outcome
-    absent = [role for role in _COLUMN_ROLES if given.get(role) is None and role in rule.sources]
+    absent = [role for role in _OPTIONAL_ROLES if given.get(role) is None and role in rule.sources]
     if "propensity" in absent and is_allocation(constant := rule.sources["propensity"]):
         absent.remove("propensity")
         trial = _with_allocation(trial, constant)
@@ -183,7 +213,8 @@ class PipelineScorer:
 
     def __call__(self, pipeline: Pipeline, X: Any, y: Any, **rows: Any) -> float | DritrError:
         try:
-            trial, _, scores = read_through(pipeline, X, {"y": y, **rows})
+            rule = final_estimator(pipeline).rule_
+            trial, _, scores = read_through(rule, pipeline, X, {"y": y, **rows})
             return _value(trial, scores)
         except DritrError as error:
             return error  # raised, it would become NaN; returned, it stops the search

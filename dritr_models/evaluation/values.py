@@ -39,7 +39,7 @@ def quantile_table(held: HeldOut, rivals: Sequence[Rival], tau: float) -> pd.Dat
 
 def is_on_ties(held: HeldOut, rivals: Sequence[Rival], quantiles: pd.DataFrame) -> bool:
     """Whether a policy's quantile lies on more ties than sampling error moves its rank by."""
-    trial = held.trial
+    trial = held.trial.as_observed()
     net = trial.outcome - trial.direction * trial.own(trial.costs)
     levels, counts = np.unique(net, return_counts=True)
     estimates = quantiles["estimate"].drop([rival.gain_row for rival in rivals]).dropna()
@@ -80,9 +80,12 @@ class _Quantile:
 
     @classmethod
     def of(cls, held: HeldOut, policy: Policy, level: float) -> Self:
-        trial, sampling = held.trial, held.sampling
+        trial, sampling = held.trial.as_observed(), held.sampling
         benefit = trial.benefit - trial.own(trial.costs)
         follows = trial.received / held.propensity
+        if trial.follow_up is not None:  # those whose outcome is known stand for the censored
+            assert trial.follow_up.weights is not None
+            follows *= trial.follow_up.weights[:, None]
         weights = policy.value(follows)
         if not weights.any():
             return cls(np.full(follows.shape, math.nan), np.full(2, math.nan))

@@ -44,27 +44,27 @@ def in_words(parts: Sequence[str]) -> str:
     return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
 
 
-def judge(gains: Mapping[str, pd.Series], level: float, measure: str) -> Verdict:
+def judge(gains: Mapping[str, pd.Series], level: float, measure: str, unit: str) -> Verdict:
     """Claim a gain only if its interval is above 0 against every rival, each named in words.
 
     Every policy that ignores the covariates mixes the rivals, so none does better than them all.
     This is an intersection-union test, and needs no correction for making several comparisons.
     """
     hardest_first = sorted(gains.items(), key=lambda pair: pair[1]["estimate"])
-    reasons = tuple(_compare(name, gain, level) for name, gain in hardest_first)
+    reasons = tuple(_compare(name, gain, level, unit) for name, gain in hardest_first)
     if all(gain["low"] > 0 for gain in gains.values()):
         return Verdict(True, f"Personalising improves {measure}.", reasons)
     return Verdict(False, f"No gain from personalising can be shown in {measure}.", reasons)
 
 
-def _compare(rival: str, gain: pd.Series, level: float) -> str:
+def _compare(rival: str, gain: pd.Series, level: float, unit: str) -> str:
     if gain["estimate"] == gain["se"] == 0:
         return f"The rule does exactly as well as {rival}."
     places = decimals(gain["se"] or gain["estimate"])
     estimate, low, high = (gain[key] for key in ("estimate", "low", "high"))
     if high < 0:
         estimate, low, high = -estimate, -high, -low
-    figures = f"{estimate:,.{places}f} ({100 * level:g}% interval {low:,.{places}f} to "
+    figures = f"{estimate:,.{places}f}{unit} ({100 * level:g}% interval {low:,.{places}f} to "
     figures += f"{high:,.{places}f})"
     if low > 0:
         return f"The rule {'beats' if gain['low'] > 0 else 'does worse than'} {rival} by {figures}."

@@ -68,19 +68,30 @@ def _verdicts(evaluation: Evaluation, place: str) -> Iterator[Block]:
 def values(findings: Findings, in_full: bool) -> Iterator[Block]:
     if (evaluation := findings.evaluation) is None:
         return
-    outcome, charge = evaluation.held.trial.sources["y"], _charge(evaluation)
+    measure, charge = evaluation.measure, _charge(evaluation)
+    gains = " Gains are in percentage points." if measure.is_percent else ""
     where = " in the trial's population" if findings.calibration is not None else ""
-    lines = sum(len(wrap(rival.words, 20)) + 0.5 for rival in evaluation.rivals)
-    height = max(2.3, 0.8 + 0.19 * lines)  # in inches, with room for each rival's name
+    longest = max(len(wrap(f"over {rival.words}", 20)) for rival in evaluation.rivals)
+    height = max(2.3, 0.8 + 0.2 * longest * len(evaluation.rivals))  # inches, for the names
     for table, is_quantile in ((evaluation.quantiles, True), (evaluation.table, False)):
         if table is not None:
-            measure = f"The {evaluation.tau:g}-quantile of" if is_quantile else "Mean"
-            yield f"{measure} {outcome}{where}{charge}. A positive gain is better."
-            yield Table(_value_cells(evaluation, table))
+            what = (
+                f"The {evaluation.tau:g}-quantile of {measure.name}"
+                if is_quantile
+                else measure.mean
+            )
+            yield f"{what}{where}{charge}.{gains} A positive gain is better."
+            yield Table(_value_cells(evaluation, measure.shown(table)))
             caption = "An interval that reaches 0 means that the difference could be chance."
             yield Plot("plot_gains", (evaluation,), caption, {"quantile": is_quantile}, height)
     if evaluation.events is not None:
         yield str(evaluation.events)
+    if evaluation.held.trial.follow_up is not None:
+        caption = (
+            "Each curve rests on the patients whose arm agrees with it, weighted for allocation "
+            "and censoring. The table also uses the covariates, so it can differ a little."
+        )
+        yield Plot("plot_survival", (evaluation,), caption, height=3.6)
 
 
 def _charge(evaluation: Evaluation) -> str:
@@ -90,7 +101,8 @@ def _charge(evaluation: Evaluation) -> str:
     if not isinstance(cost, float):
         return ", net of the cost of each patient's arm"
     others = " or ".join(arm_names(trial.arms)[1:])
-    return f", with {number(trial.direction * -cost)} added for each patient given {others}"
+    price = number(evaluation.measure.factor * trial.direction * -cost) + evaluation.measure.unit
+    return f", with {price} added for each patient given {others}"
 
 
 def _value_cells(evaluation: Evaluation, table: pd.DataFrame) -> pd.DataFrame:
@@ -115,14 +127,13 @@ def worst_case(findings: Findings, in_full: bool) -> Iterator[Block]:
     if evaluation is None or not (in_full or own_c > 1):
         return
     c = own_c if own_c > 1 else _MODEST_SHIFT
-    outcome = evaluation.held.trial.sources["y"]
-    net = ", net of the cost," * bool(evaluation.held.trial.costs.any())
-    lead = f"Mean {outcome}{net} in the worst population for each policy within c = {c:.3g}."
-    yield lead
+    net = ", net of the cost," if evaluation.held.trial.costs.any() else ""
+    measure = evaluation.measure
+    yield f"{measure.mean}{net} in the worst population for each policy within c = {c:.3g}."
     if own_c == 1:  # otherwise the section on the rule has said it
         yield describe_radius(c, k)
     labels = _labels(evaluation)
-    curve = evaluation.worst_case(c, k).droplevel("c").rename_axis(None)
+    curve = measure.shown(evaluation.worst_case(c, k)).droplevel("c").rename_axis(None)
     yield Table(intervals(curve, evaluation.held.sampling.level, "worst case").rename(labels))
     if curve["se"].isna().any():
         yield Aside(
@@ -177,10 +188,11 @@ def budget(findings: Findings, in_full: bool) -> Iterator[Block]:
 
 def _budget_curve(evaluation: Evaluation, arm: str | None, limit: object) -> Iterator[Block]:
     shares = sorted({*_BUDGETS, *([limit] if isinstance(limit, float) and limit else [])})
-    curve = evaluation.budget_curve(shares, arm=arm)
+    curve = evaluation.measure.shown(evaluation.budget_curve(shares, arm=arm))
+    gain = "gain in percentage points" if evaluation.measure.is_percent else "gain"
     scarce, fallback = budget_names(evaluation.held.trial.arms, arm)
     yield (
-        f"The gain over giving everyone {fallback}, if {scarce} goes to a share of patients at "
+        f"The {gain} over giving everyone {fallback}, if {scarce} goes to a share of patients at "
         "random or to those with the highest scores, and how far the scores are ahead."
     )
     by_score, lead = curve.loc["gain_over_none"], curve.loc["gain_over_random"]
@@ -205,6 +217,11 @@ def diagnostics(findings: Findings, in_full: bool) -> Iterator[Block]:
             yield Aside(
                 "Unless the arms were randomised, the results hold only if the covariates include "
                 "everything that affected both the arm and the outcome."
+            )
+        if evaluation.held.trial.follow_up is not None:
+            yield Aside(
+                "The results hold only if, among patients alike in their covariates and arm, being "
+                "censored says nothing of the event."
             )
     if stability is not None:
         yield f"Stability. {stability}"

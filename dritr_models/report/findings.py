@@ -108,6 +108,7 @@ class Findings:
             "arms": rule.arms,
             "aim": rule.aim,
             "outcome": rule.sources.get("y"),
+            "status": rule.sources.get("status"),
             "event": rule.sources.get("event"),
             "higher_is_better": rule.higher_is_better,
             "missing_codes": rule.missing_codes,
@@ -155,6 +156,9 @@ class Findings:
             evidence["quantiles"] = evaluation.quantiles.to_dict("index")
         if evaluation.events is not None:
             evidence["events"] = _records(evaluation.events.table)
+        if (times := evaluation.held.trial.follow_up) is not None:
+            evidence |= {"horizon": times.horizon, "measure": times.measure}
+            evidence["survival"] = _records(evaluation.survival())
         return evidence
 
 
@@ -180,7 +184,9 @@ def _differences(subject: Any, rule: Rule, evaluation: Evaluation) -> list[str]:
             fixed.policy == rule.policy
         )
     elif (procedure := evaluation.procedure) is not None:
-        same["rows"] = np.array_equal(np.sort(judged.outcome), np.sort(subject.trial_.outcome))
+        same["rows"] = np.array_equal(np.sort(judged.recorded), np.sort(subject.trial_.recorded))
+        for name in ("horizon", "measure"):
+            same[name] = getattr(judged.follow_up, name, None) == rule.settings.get(name)
         if procedure.table is None:  # a search may choose another method
             same["method"] = type(procedure.estimator).__name__ == rule.method
     return [name for name, agrees in same.items() if not agrees]

@@ -49,12 +49,16 @@ def plot_gains(evaluation: Evaluation, *, quantile: bool = False, ax: Axes | Non
     ax, rivals = axes_or_new(ax), evaluation.rivals
     table = evaluation.quantiles if quantile else evaluation.table
     assert table is not None, "this evaluation has no tau"
+    table = evaluation.measure.shown(table)
     gains, places = table.loc[[rival.gain_row for rival in rivals]], np.arange(len(rivals))
     ax.axvline(0, color=_GUIDE, lw=0.8)
     ax.hlines(places, gains["low"], gains["high"], color=_RULE, lw=2)
     ax.plot(gains["estimate"].to_numpy(), places, "o", color=_RULE, ms=7)
     ax.set_yticks(places, [fill(_short(f"over {x.words}", 80), 20) for x in rivals])
-    ax.set(ylim=(len(rivals) - 0.5, -0.5), xlabel="The rule's gain (right is better)")
+    ax.set(
+        ylim=(len(rivals) - 0.5, -0.5),
+        xlabel=_in_units(evaluation, "The rule's gain (right is better)"),
+    )
     ax.locator_params(axis="x", nbins=5)
     return ax
 
@@ -72,25 +76,38 @@ def plot_worst_case(
     `radius` is the (c, k) to mark; by default the rule's own.
     """
     ax, (c, k) = axes_or_new(ax), radius or astuple(evaluation.ambiguity)
-    curve, trial = evaluation.worst_case(radii_around(c), k), evaluation.held.trial
+    curve = evaluation.measure.shown(evaluation.worst_case(radii_around(c), k))
+    trial = evaluation.held.trial
     if c > 1:
         ax.axvline(c, color=_GUIDE, lw=0.8, ls=":")
     ax.set_xlabel(f"Size of the population shift, c (k = {k:g})")
     if advantage:
         ax.axhline(0, color=_GUIDE, lw=0.8)
         _band(ax, curve.loc["advantage"], _RULE)
-        ax.set_ylabel(advantage_name(trial.arms))
+        ax.set_ylabel(_in_units(evaluation, advantage_name(trial.arms)))
         return ax
-    rows = {int(x.policy.chance.argmax()): x.row for x in constant_rivals(evaluation.held)}
-    for arm, name in enumerate(arm_names(trial.arms)):
-        line, label = curve.loc[rows[arm]], f"everyone {_short(name)}"
-        if len(rows) == 2:
-            _band(ax, line, _ARMS[arm], label, ls=_DASHES[arm])
-        else:  # so many bands would hide each other
-            ax.plot(line["estimate"], color=_ARMS[arm], ls=_DASHES[arm % 3], label=label)
+    for row, style in _arm_styles(evaluation).items():
+        if len(trial.arms) == 2:
+            _band(ax, curve.loc[row], **style)
+        else:  # more bands would hide each other
+            ax.plot(curve.loc[row, "estimate"], zorder=3, **style)
     _band(ax, curve.loc["rule"], _RULE, "the rule")
     better = "higher" if trial.higher_is_better else "lower"
-    ax.set_ylabel(f"{_short(str(trial.sources['y']), 18)} ({better} is better)")
+    ax.set_ylabel(f"{_short(evaluation.measure.axis, 18)} ({better} is better)")
+    _legend(ax)
+    return ax
+
+
+@plain_text
+def plot_survival(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
+    """The share who are event-free against time, under the rule and under each arm."""
+    ax, curves = axes_or_new(ax), evaluation.survival()
+    for row, style in _arm_styles(evaluation).items():
+        ax.step(curves.index, curves[row], where="post", lw=1.3, zorder=3, **style)
+    ax.step(curves.index, curves["rule"], where="post", color=_RULE, lw=1.8, label="the rule")
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.set(xlabel=_short(str(evaluation.held.trial.sources["y"]), 40), ylabel="Event-free")
+    ax.margins(x=0)
     _legend(ax)
     return ax
 
@@ -98,7 +115,8 @@ def plot_worst_case(
 @plain_text
 def plot_budget(evaluation: Evaluation, *, arm: Any = None, ax: Axes | None = None) -> Axes:
     """The gain against the share treated, or given `arm`, by the rule's score and at random."""
-    ax, curve = axes_or_new(ax), evaluation.budget_curve(arm=arm).loc["gain_over_none"]
+    ax, curves = axes_or_new(ax), evaluation.budget_curve(arm=arm)
+    curve = evaluation.measure.shown(curves).loc["gain_over_none"]
     arms, budget = evaluation.held.trial.arms, evaluation.settings.get("budget")
     scarce, fallback = map(_short, budget_names(arms, arm))
     limits = budget if isinstance(budget, dict) else {None: budget}
@@ -109,7 +127,10 @@ def plot_budget(evaluation: Evaluation, *, arm: Any = None, ax: Axes | None = No
     if budget is not None:
         ax.axvline(budget, color=_GUIDE, lw=0.8, ls=":", label="the budget")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    ax.set(xlabel=f"Share given {scarce}", ylabel=fill(f"Gain over everyone {fallback}", 30))
+    ax.set(
+        xlabel=f"Share given {scarce}",
+        ylabel=_in_units(evaluation, fill(f"Gain over everyone {fallback}", 38)),
+    )
     ax.legend(frameon=False)
     return ax
 
@@ -139,7 +160,7 @@ def plot_overlap(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     """The chance of the second arm, among those who got each; from three arms, of each arm."""
     ax, held = axes_or_new(ax), evaluation.held
     names = list(map(_short, arm_names(held.trial.arms)))
-    groups, labels, axis = list(held.propensity.T), [f"of {x}" for x in names], "Chance of the arm"
+    groups, labels, axis = list(held.propensity.T), [f"chance of {x}" for x in names], "Chance"
     if len(names) == 2:
         groups = [held.propensity[held.trial.arm == arm, 1] for arm in (0, 1)]
         labels, axis = [f"got {name}" for name in names], f"Chance of {names[1]}"
@@ -169,10 +190,27 @@ def axes_or_new(ax: Axes | None) -> Axes:
     return ax
 
 
-def _band(ax: Axes, curve: pd.DataFrame, colour: str, label: str = "", **style: Any) -> None:
+def _arm_styles(evaluation: Evaluation) -> dict[str, dict[str, Any]]:
+    """How to draw each arm for everyone, by its row in the table."""
+    rows = {int(x.policy.chance.argmax()): x.row for x in constant_rivals(evaluation.held)}
+    return {
+        rows[arm]: {
+            "color": _ARMS[arm],
+            "ls": _DASHES[arm % 3],
+            "label": f"everyone {_short(name)}",
+        }
+        for arm, name in enumerate(arm_names(evaluation.held.trial.arms))
+    }
+
+
+def _in_units(evaluation: Evaluation, label: str) -> str:
+    return f"{label}\nin percentage points" if evaluation.measure.is_percent else label
+
+
+def _band(ax: Axes, curve: pd.DataFrame, color: str, label: str = "", **style: Any) -> None:
     x, (estimate, low, high) = curve.index.to_numpy(), curve[["estimate", "low", "high"]].T.values
-    ax.fill_between(x, low, high, color=colour, alpha=0.14, lw=0)
-    ax.plot(x, estimate, color=colour, lw=1.8, label=label, **style)
+    ax.fill_between(x, low, high, color=color, alpha=0.14, lw=0)
+    ax.plot(x, estimate, color=color, lw=1.8, label=label, **style)
 
 
 def _histograms(

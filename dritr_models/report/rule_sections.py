@@ -54,13 +54,24 @@ def state_rule(rule: Rule, scores: Array | None = None) -> Iterator[Block]:
         heading, working = rule.policy.describe(tuple(names))
         yield heading
         yield from (Formula(x, isinstance(rule.policy, Linear)) for x in working.split("\n\n"))
-    yield f"It aims for {rule.aim}. {rule.direction}{_limits(rule)}"
+    yield f"It aims for {rule.aim}. {_direction(rule)}{_limits(rule)}"
     if ambiguity.has_shift:
         yield describe_radius(ambiguity.c, ambiguity.k)
     if rule.edits:
         yield f"Edits: {'; '.join(rule.edits)}."
     if reason := rule.settings.get("loss_reason"):
         yield str(reason)
+
+
+def _direction(rule: Rule) -> str:
+    if "status" not in rule.sources:
+        return rule.direction
+    event = (
+        f"{rule.sources['status']} = {rule.sources['event']}"
+        if "event" in rule.sources
+        else "the event"
+    )
+    return f"A {'longer' if rule.higher_is_better else 'shorter'} time to {event} is better."
 
 
 def _are_flat(scores: Array) -> bool:
@@ -102,7 +113,8 @@ def who_it_treats(findings: Findings, in_full: bool) -> Iterator[Block]:
     counts = np.bincount(given, minlength=len(names))
     shares = np.bincount(given, trial.weights, len(names)) / trial.weights.sum()
     order = [1, 0] if len(names) == 2 else list(range(len(names)))
-    stated = order[:1] if len(names) == 2 else order  # of two arms, one says it all
+    # Of two arms, one says it all.
+    stated = [1] if len(names) == 2 else [j for j in order if counts[j] or in_table[j]]
     whose = "the trial's" if findings.calibration is not None else "the"
     lead = (
         f"It recommends {in_words([f'{names[j]} for {counts[j]:,}' for j in stated])} of {whose} "
@@ -131,7 +143,7 @@ def the_data(findings: Findings, in_full: bool) -> Iterator[Block]:
             f"{np.sum(trial.arm == j):,} got {x}" for j, x in enumerate(arm_names(trial.arms))
         ]
         facts["Arms"] = in_words(counts)
-    roles = {"y": "Outcome", "event": "Event", "treatment": "Treatment column"}
+    roles = {"y": "Outcome", "status": "Status", "event": "Event", "treatment": "Treatment column"}
     roles |= {"propensity": "Known propensity", "sample_weight": "Sampling weights"}
     roles |= {"clusters": "Clusters", "effect": "Given effect", "rewards": "Given rewards"}
     facts |= {label: number(sources[role]) for role, label in roles.items() if role in sources}

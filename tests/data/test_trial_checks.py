@@ -216,5 +216,5 @@ def test_a_follow_up_time_stops_the_command(command, dritr):
     X.assign(days=Y.abs(), cens=DIED, arm=ARM).to_csv("t.csv")
     words = [command, *FIT.replace("outcome y", "outcome days").split()[1:]]
     assert "'cens'" in dritr(*words, code=1).stderr
-    assert "only ''" in dritr(*words, "--status", "cens", code=1).stderr
+    assert "--horizon" in dritr(*words, "--status", "cens", code=1).stderr
     dritr(*words, "--status", "")
