@@ -138,6 +138,8 @@ class RobustProblem:
     """Whether every two arms are compared, and not just the best with each of the others."""
     populations: Populations | None = None
     """A declared set, with any ball of its own. It takes the place of `ambiguity`."""
+    indecision: float = 0.0
+    """With `populations.corners`, the price of `RampRisk.variance`, which they cannot exploit."""
 
     @classmethod
     def from_rewards(

@@ -6,7 +6,7 @@ worst case of the loss that results.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -58,6 +58,11 @@ class RampRisk:
     def patient_losses(self) -> Array:
         """Each patient's smoothed loss."""
         return _patient_losses(self.problem, self.margin)
+
+    @property
+    def variance(self) -> float:
+        """The mean variance of a patient's loss, were the smoothed decisions drawn by lot."""
+        return _variance(self.problem, self.margin)
 
     @property
     def is_sound(self) -> bool:
@@ -204,7 +209,32 @@ class _MixtureRisk(_DeclaredRisk):
             tilt = solve_tilt(cells.limits, loss, cells.mass, _SMOOTHING, guess)
             cells.recent["multipliers"] = tilt.multipliers
             value, mixture = tilt.value, tilt.ratio * cells.mass
+        if problem.indecision:
+            value += problem.indecision * _variance(problem, margin)
         return cls(problem, theta, margin, Dual(-math.inf, math.inf, float(value)), mixture, tilt)
+
+    def derivatives(self) -> tuple[Array, Array]:
+        gradient, hessian = super().derivatives()
+        if not self.problem.indecision:
+            return gradient, hessian
+        slope, bend = self._indecision_derivatives()
+        signed = self.problem.pairs.signed
+        return gradient + signed.weighted_sum(slope), hessian + signed.gram(bend)
+
+    def majorant(self) -> ConvexProblem:
+        majorant = super().majorant()
+        if not self.problem.indecision:
+            return majorant
+        tangent = self.problem.pairs.signed.weighted_sum(self._indecision_derivatives()[0])
+        return replace(majorant, folded=Quadratic(self.theta, 0.0, tangent).plus(majorant.folded))
+
+    def _indecision_derivatives(self) -> tuple[Array, Array]:
+        """The first two derivatives of the price of indecision, in each margin."""
+        problem, closeness = self.problem, np.maximum(1.0 - np.abs(self.margin), 0.0)
+        price = problem.indecision * problem.pairs.for_each(problem.weights)
+        price, lean = 4 * price * problem.pairs.stakes**2, 1.0 - ramp(self.margin)
+        bend = np.abs(lean) * (closeness > 0) - 2 * closeness**2
+        return -price * lean * closeness, price * bend
 
     @cached_property
     def row_weights(self) -> Array:
@@ -242,6 +272,11 @@ def decision_risk(problem: RobustProblem, decisions: Index) -> float:
 def _patient_losses(problem: RobustProblem, margin: Array) -> Array:
     added = (ramp(margin) * problem.pairs.stakes).reshape(-1, len(problem.weights))
     return problem.pairs.losses[0] + added.sum(axis=0)
+
+
+def _variance(problem: RobustProblem, margin: Array) -> float:
+    pairs, wrong = problem.pairs, ramp(margin)
+    return float(pairs.for_each(problem.weights) @ (pairs.stakes**2 * wrong * (2 - wrong)))
 
 
 def _atom_mass(problem: RobustProblem, margin: Array) -> Array:

@@ -12,6 +12,7 @@ from dritr_models.core.sets import Part
 from dritr_models.data.trial import Trial
 from dritr_models.estimators.base import RuleEstimator
 from dritr_models.methods.robust import ALGORITHMS, RobustResult, RobustTask, check_form
+from dritr_models.nuisance.by_group import vary_by_group
 from dritr_models.nuisance.rewards import rewards_to_follow
 
 
@@ -88,9 +89,10 @@ class DRITR(RuleEstimator):
 
     def _prepare(self, trial: Trial, seed: int) -> RobustTask:
         declared, ambiguity = self._declared().on(trial)
+        rewards = rewards_to_follow(trial, seed, self.effect_model)
         return RobustTask(
             trial,
-            rewards_to_follow(trial, seed, self.effect_model),
+            vary_by_group(trial, rewards, declared.group_columns),
             seed,
             ambiguity,
             read_alpha(self.alpha),

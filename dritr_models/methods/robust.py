@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dritr_models.algorithms.alternation import alternate
+from dritr_models.algorithms.alternation import alternate, best_run
 from dritr_models.algorithms.bsum import BsumRun, Stopping
 from dritr_models.algorithms.declared import UNDECLARED, AnySet, Declared
 from dritr_models.algorithms.engine import Engine
@@ -183,7 +183,7 @@ class RobustTask:
         if written:
             found = alternate(problem, written, search)
         else:
-            found = search.robust(sample)
+            found = search.robust(sample) if sample.populations is None else best_run(sample, search)
             if len(rows) < len(self.trial):
                 found = search.transfer(found, problem)
         run = finish(found, search, stopping)

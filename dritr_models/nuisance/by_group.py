@@ -1,0 +1,63 @@
+"""Rewards that differ by group, for a rule that must serve each group but cannot see it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from dritr_models.core.arrays import Array, Index
+from dritr_models.data.trial import Trial
+from dritr_models.nuisance.correction import Evidence, Prior, fit_correction
+from dritr_models.nuisance.rewards import Rewards
+
+
+def vary_by_group(trial: Trial, rewards: Rewards, columns: Iterable[str]) -> Rewards:
+    """Move each group's estimated rewards as far as its own outcomes call for.
+
+    The pooled model gives like patients the same effect at every site, so it would hide a site
+    that differs. The user's own rewards stay as they are.
+    """
+    for column in columns:
+        rewards = _vary(trial, rewards, trial.groups[column], column)
+    return rewards
+
+
+def _vary(trial: Trial, rewards: Rewards, groups: Index, column: str) -> Rewards:
+    if (model := rewards.outcome_model) is None:
+        return rewards
+    chance, gross, features = model.propensity, rewards.means + trial.costs, trial.neutral_features
+    leads = _centred(gross, chance)
+    surprise = trial.benefit - model.baseline.held_out - trial.own(leads)
+    effects, contrasts = leads / (1 - chance), trial.received - chance
+    changes, likeliest = np.zeros_like(effects), 0.0
+    has_two_arms = len(trial.arms) == 2
+    for arm in [1] if has_two_arms else range(len(trial.arms)):
+        prior = Prior.from_source(features, effects[:, arm], trial.weights, float(surprise.var()))
+        for group in np.unique(groups):
+            rows = np.flatnonzero(groups == group)
+            seen = Evidence(features[rows], effects[rows, arm], contrasts[rows, arm], surprise[rows])
+            changes[rows, arm], odds = _change(seen, prior, trial.weights[rows], model.folds[rows])
+            likeliest = max(likeliest, odds)
+    if rewards.is_constant and likeliest < 0.5:
+        return rewards  # all that would vary is noise
+    if has_two_arms:
+        changes[:, 0] = -changes[:, 1]
+    means = rewards.means + _centred((1 - chance) * changes, chance)
+    return replace(rewards, means=means, model=f"{rewards.model}, by {column}")
+
+
+def _change(seen: Evidence, prior: Prior, weights: Array, folds: Index) -> tuple[Array, float]:
+    """One group's cross-fitted change in effect, and the mean chance that there is one."""
+    change, chances = np.zeros(len(folds)), []
+    for fold in np.unique(folds):
+        # A group that lies in one fold, as a cluster does, has only its own rows to learn from.
+        held = folds == fold
+        correction = fit_correction(seen, prior, weights if held.all() else weights * ~held)
+        effect = seen.effect[held]
+        change[held] = correction.apply(seen.covariates[held], effect) - effect
+        chances.append(correction.chance)
+    return change, float(np.mean(chances))
+
+
+def _centred(by_arm: Array, chance: Array) -> Array:
+    return by_arm - (chance * by_arm).sum(axis=1, keepdims=True)
