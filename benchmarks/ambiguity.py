@@ -112,7 +112,10 @@ def scan(replications):
         by_site, by_x1 = np.argsort(site, kind="stable"), np.argsort(x[:, 0])
         same = np.diff(eye[by_site], axis=0)[np.diff(site[by_site]) == 0]
         steps = -np.diff(eye[by_x1], axis=0)
-        means = {"equal": (x.T[1:] / n, [0.3]), "at_most": (np.outer([1, -1], x[:, 0]) / n, [0.8, -0.5])}
+        means = {
+            "equal": (x.T[1:] / n, [0.3]),
+            "at_most": (np.outer([1, -1], x[:, 0]) / n, [0.8, -0.5]),
+        }
         cases = {
             "Groups": (Groups("site"), "auto", {"equal": (same, np.zeros(len(same)))}),
             "Means": (Means({"x1": (0.5, 0.8), "x2": 0.3}), "auto", means),

@@ -183,7 +183,9 @@ class RobustTask:
         if written:
             found = alternate(problem, written, search)
         else:
-            found = search.robust(sample) if sample.populations is None else best_run(sample, search)
+            found = (
+                search.robust(sample) if sample.populations is None else best_run(sample, search)
+            )
             if len(rows) < len(self.trial):
                 found = search.transfer(found, problem)
         run = finish(found, search, stopping)

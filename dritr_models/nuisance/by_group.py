@@ -35,7 +35,9 @@ def _vary(trial: Trial, rewards: Rewards, groups: Index, column: str) -> Rewards
         prior = Prior.from_source(features, effects[:, arm], trial.weights, float(surprise.var()))
         for group in np.unique(groups):
             rows = np.flatnonzero(groups == group)
-            seen = Evidence(features[rows], effects[rows, arm], contrasts[rows, arm], surprise[rows])
+            seen = Evidence(
+                features[rows], effects[rows, arm], contrasts[rows, arm], surprise[rows]
+            )
             changes[rows, arm], odds = _change(seen, prior, trial.weights[rows], model.folds[rows])
             likeliest = max(likeliest, odds)
     if rewards.is_constant and likeliest < 0.5:
