@@ -34,7 +34,4 @@ class MarginalQuantileITR(RuleEstimator):
     def _keep(self, result: QuantileResult) -> None:
         trial = self.trial_
         arms = self.rule_.policy.encoded_scores(trial.encoding, trial.features).argmax(axis=1)
-        self.tau_, self.quantile_ = (
-            result.tau,
-            trial.direction * result.criterion.quantile(arms == 1),
-        )
+        self.tau_, self.quantile_ = result.tau, trial.direction * result.criterion.quantile(arms)

@@ -16,7 +16,7 @@ from dritr_models.algorithms.proof import EXACT_SECONDS
 from dritr_models.algorithms.robust import Search
 from dritr_models.backends.tolerances import NOISE
 from dritr_models.core.ambiguity import NO_SHIFT
-from dritr_models.core.arrays import Array, sample_rows
+from dritr_models.core.arrays import Array, Index, sample_rows
 from dritr_models.core.checks import check_choice
 from dritr_models.core.errors import InputError, TimeLimitError
 from dritr_models.core.problems import RobustProblem
@@ -48,6 +48,8 @@ _SMOOTH_SHARE = 0.7
 """The share of the time for the smooth runs. The rest is for the final solve."""
 _FLAT_SHARE = 0.05
 """With more of the outcomes tied at the quantile, few rules can move it."""
+_TIE_BREAK = 1e-10
+"""The arms that a row did not get tie. This little orders them, so that their labels do not."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +92,12 @@ class QuantileTask:
         chance = find_propensity(trial)
         return cls(trial, chance, Criterion.of(trial, chance.values, tau), tau, algorithm, seed)
 
-    @property
+    @cached_property
     def space(self) -> RuleSpace:
-        return self.trial.ridge_space
+        """In coordinates that ignore the arms' labels, and with them the search's random steps."""
+        space = self.trial.ridge_space
+        contrasts = space.contrasts[self._ranks]
+        return replace(space, contrasts=contrasts - contrasts[0])
 
     def solve(self, engine: Engine) -> Fit[QuantileResult]:
         step, notes = self._search(engine, self.algorithm), self.chance.notes
@@ -131,6 +136,12 @@ class QuantileTask:
     def _result(self) -> QuantileResult:
         return QuantileResult(self.tau, self.criterion)
 
+    @property
+    def _ranks(self) -> Index:
+        """Two arms need no reordering, since the search mirrors itself when they are swapped."""
+        everyone = self.trial.whole or self.trial
+        return everyone.arm_ranks if len(everyone.arms) > 2 else np.arange(2)
+
     @cached_property
     def _features(self) -> Array:
         return self.space.mix(self.trial.features)
@@ -138,10 +149,12 @@ class QuantileTask:
     @cached_property
     def _rewards(self) -> Array:
         """What a budget puts a price on: each row's gain toward the mean of the arms' quantiles."""
-        return self._rewards_at(sum(self.criterion.in_arms()) / 2)
+        return self._rewards_at(float(np.mean(self.criterion.in_arms())))
 
     def _rewards_at(self, threshold: float) -> Array:
-        return np.outer(self.criterion.effects(threshold) / self.trial.weights, [0, 1])
+        trial = self.trial
+        rewards = trial.received * (self.criterion.surplus(threshold) / trial.weights)[:, None]
+        return rewards if len(trial.arms) == 2 else rewards - _TIE_BREAK * self._ranks
 
     def _search(self, engine: Engine, algorithm: str) -> _Step:
         if algorithm == "bsum":
@@ -196,14 +209,17 @@ class QuantileTask:
 
     def _sharp_run(self, runs: list[BsumRun], search: Search) -> BsumRun:
         """BSUM on a very steep ramp, from the best rule that a direct search finds."""
-        features, starts = self._features, np.array([run.point.theta for run in runs])
-        guide = find_guide(self.criterion, self.trial, self.chance.values[:, 1], self.seed)
-        must_stop = search.engine.clock.has_used
-        theta = climb(self.criterion, features, guide, starts, search.rng, must_stop)
-        scores = features @ theta
+        space, features = self.space, self._features
+        starts, must_stop = (
+            np.array([run.point.theta for run in runs]),
+            search.engine.clock.has_used,
+        )
+        guide = find_guide(self.criterion, self.trial, space, self.chance.values, self.seed)
+        theta = climb(self.criterion, space, features, guide, starts, search.rng, must_stop)
+        threshold = _below(self._quantile(theta))
+        scores = theta.reshape(-1, space.size) @ features.T
         theta = theta / (math.sqrt(np.mean(scores**2)) or 1.0)
-        theta[0] *= _SHARPNESS
-        threshold = _below(self.criterion.quantile(scores > 0))
+        theta[:: space.size] *= _SHARPNESS
         return search.run(self._problem(threshold, _SHARP_ALPHA, _SHARPNESS), theta)
 
     def _by_milp(self, start: _Step, engine: Engine) -> _Step:
@@ -242,12 +258,11 @@ class QuantileTask:
                 features=space.features * stretch,
                 unit=1 / steep,
             )
-        return RobustProblem.from_rewards(
-            space, features, rewards, trial.weights, trial.rows
-        ).tuned(alpha=alpha)
+        problem = RobustProblem.from_rewards(space, features, rewards, trial.weights, trial.rows)
+        return replace(problem, all_pairs=True).tuned(alpha=alpha)
 
     def _quantile(self, theta: Array) -> float:
-        return self.criterion.quantile(self._features @ theta > 0)
+        return self.criterion.quantile(self.space.decide(self._features, theta))
 
     def _reached(self, run: BsumRun) -> float:
         return self._quantile(self._plain(run.risk.problem, run.point).theta)
@@ -259,12 +274,11 @@ class QuantileTask:
 
     def _refuse_flat(self, quantile: float) -> None:
         tied = self.criterion.benefit == quantile
-        if tied.sum() > max(_FLAT_SHARE * len(tied), 2) and set(self.criterion.in_arms()) == {
-            quantile
-        }:
+        is_shared = set(self.criterion.in_arms()) == {quantile}
+        if is_shared and tied.sum() > max(_FLAT_SHARE * len(tied), 2):
             raise InputError(
                 f"The {self.tau:g}-quantile is flat: {tied.mean():.0%} of the outcomes "
-                f"equal {self.trial.direction * quantile + 0.0:g}, so it is the same in both arms, "
+                f"equal {self.trial.direction * quantile + 0.0:g}, so it is the same in each arm, "
                 "and no rule was found to improve it. Use another tau, or a method for the mean."
             )
 
