@@ -32,7 +32,8 @@ class CoefficientSummary:
     """The decision function's intercept and coefficients, in original units."""
 
     table: pd.DataFrame
-    """`estimate`, `se`, `low`, `high` and `p`, by coefficient. NaN where none would be valid."""
+    """`estimate`, `se`, `low`, `high` and `p`, by coefficient; from three arms, by arm and name.
+    NaN where none would be valid."""
     covariance: pd.DataFrame
     method: str
     """"sandwich" or "bootstrap"."""
@@ -70,7 +71,7 @@ def sandwich_summary(
         "the estimated propensity": regression.chance.design is not None,
     }
     allowing = " and ".join(name for name, present in allowed.items() if present)
-    source = "sandwich standard errors" + f", allowing for {allowing}" * bool(allowing)
+    source = "sandwich standard errors" + (f", allowing for {allowing}" if allowing else "")
     summary = _summarise(rule, variance.covariance, variance.freedom, "sandwich", source, level)
     return replace(summary, notes=(*_note_blanks(summary.table), *_note_clusters(trial)))
 
@@ -167,15 +168,18 @@ def _summarise(
     source: str | None,
     level: float,
 ) -> CoefficientSummary:
-    names = ["intercept", *rule.coef.index]
+    names, others = pd.Index(["intercept", *rule.coef.index]), f"arm {rule.arms[1]}"
+    if len(rule.arms) > 2:
+        names = pd.MultiIndex.from_product([rule.arms[1:], names], names=["arm", "name"])
+        others = "each other arm"
     estimate, se = coefficients_of(rule), np.sqrt(covariance.diagonal())
     reach = se * stdtrit(freedom, (1 + level) / 2)
     with np.errstate(divide="ignore", invalid="ignore"):  # an exact fit has no error
         p = 2 * stdtr(freedom, -np.abs(estimate) / se)
     columns = {"estimate": estimate, "se": se, "low": estimate - reach, "high": estimate + reach}
-    cost = ", net of its cost" * bool(rule.settings.get("cost"))
+    cost = ", net of its cost" if rule.settings.get("cost") else ""
     description = (
-        f"The benefit of arm {rule.arms[1]} over arm {rule.arms[0]}{cost}, under "
+        f"The benefit of {others} over arm {rule.arms[0]}{cost}, under "
         f"{rule.settings['loss']} loss. It aims for {rule.aim}."
     )
     if source:
@@ -187,9 +191,11 @@ def _summarise(
 
 
 def _note_blanks(table: pd.DataFrame) -> list[str]:
-    blank = table.index[table["se"].isna()]
+    blank = list(table.index[table["se"].isna()])
+    if table.index.nlevels > 1:
+        blank = [f"{name} in arm {arm}" for arm, name in blank]
     note = f"No standard error for {listing(blank)}: too few patients or clusters bear on it."
-    return [note] * bool(len(blank))
+    return [note] if blank else []
 
 
 def _note_clusters(trial: Trial) -> list[str]:

@@ -5,7 +5,8 @@ of independent terms, one for each patient or cluster: the influences. Their Gra
 variance.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg, sparse
@@ -17,7 +18,7 @@ from dritr_models.core.losses import Loss
 from dritr_models.core.problems import ConvexProblem
 from dritr_models.data.trial import Trial
 from dritr_models.nuisance.learners import TRAINING_ROWS
-from dritr_models.nuisance.propensity import CLIP, Propensity
+from dritr_models.nuisance.propensity import CLIP, Propensity, fit_logistic
 
 ON_KINK = 1e-6
 """A residual this close to a kink, in robust SDs of the outcome, lies on it."""
@@ -43,6 +44,17 @@ class Regression:
     def contrast(self) -> Array:
         """The features that the contrast's coefficients multiply."""
         return self.problem.space.mix(self.trial.columns(self.columns))
+
+    @cached_property
+    def logistic_fits(self) -> dict[int, Propensity]:
+        """By arm, the regressions behind an estimated propensity. Two arms need only one."""
+        trial, chance = self.trial, self.chance
+        if chance.design is None:
+            return {}
+        if len(trial.arms) == 2:
+            return {1: replace(chance, values=chance.values[:, 1])}
+        features, received = trial.neutral_features, 1.0 * trial.received.T
+        return {a: fit_logistic(features, x, trial.weights, None) for a, x in enumerate(received)}
 
     def by_unit(self, rows: Array) -> Array:
         """Sums over each cluster, if there are clusters."""
@@ -78,7 +90,8 @@ def sandwich(regression: Regression, loss: Loss, theta: Array) -> Sandwich:
     shares = regression.by_unit((whitened @ directions * root[:, None]) ** 2)
     freedom = np.ones(space.rule_width)
     seen = ((unseen @ directions) ** 2).sum(axis=0) < 0.1 * (directions**2).sum(axis=0)
-    seen &= problem.penalty.lasso[: space.rule_width] == 0
+    held = problem.penalty.lasso[: space.rule_width].reshape(-1, space.size)
+    seen &= (abs(space.contrasts[1:]) @ held).ravel() == 0
     freedom[seen] = [effective_size(share / share.max()) for share in shares.T[seen]]
     covariance = np.where(np.outer(seen, seen), terms.T @ terms, np.nan)
     return Sandwich(covariance, freedom.clip(1, max(len(terms) - 1, 1)))
@@ -91,8 +104,8 @@ def influences(regression: Regression, theta: Array, slope: Array, curvature: Ar
     bread = whitening @ whitening[:size].T
     levers = _times(problem.design, bread)
     terms = levers * (problem.weights * slope)[:, None]
-    if regression.chance.design is not None:
-        terms += _through_propensity(regression, theta, slope, curvature, levers, bread[:size])
+    for arm in regression.logistic_fits:
+        terms += _through_propensity(regression, arm, theta, slope, curvature, levers, bread[:size])
     return regression.by_unit(terms)
 
 
@@ -131,27 +144,45 @@ def _normal(z: Array) -> Array:
 
 
 def _through_propensity(
-    regression: Regression, theta: Array, slope: Array, curvature: Array, levers: Array, own: Array
+    regression: Regression,
+    arm: int,
+    theta: Array,
+    slope: Array,
+    curvature: Array,
+    levers: Array,
+    own: Array,
 ) -> Array:
-    """Each row's pull on the logistic regression, times the contrast's response to that."""
-    trial, problem, chance = regression.trial, regression.problem, regression.chance
+    """Each row's pull on one arm's logistic regression, times the contrast's response to that."""
+    trial, problem, chance = regression.trial, regression.problem, regression.logistic_fits[arm]
     assert chance.design is not None and chance.ridge is not None
-    features, second = regression.contrast, chance.values[:, 1]
-    information = second * (1 - second)
-    effect = features @ theta[: len(own)] + np.diff(trial.costs)[:, 0] / problem.space.unit
-    moves = problem.weights * information * (np.abs(second - 0.5) < 0.5 - CLIP - 1e-12)
+    space, features, fitted = problem.space, regression.contrast, chance.values
+    information, shifts = fitted * (1 - fitted), _shifts(regression, arm)
+    effect = (shifts * (space.scores(features, theta) + trial.costs / space.unit)).sum(axis=1)
+    moves = problem.weights * information * (np.abs(fitted - 0.5) < 0.5 - CLIP - 1e-12)
     if regression.scale is not None:
         moves /= regression.scale
     # The propensity stands in the residual, and again in the row that the slope multiplies.
     response = (chance.design.T * (moves * curvature * effect)) @ levers
-    response -= (chance.design.T * (moves * slope)) @ features @ own
+    for factor, block in zip(
+        (shifts @ space.contrasts).T, own.reshape(-1, space.size, len(own)), strict=True
+    ):
+        response -= (chance.design.T * (moves * slope * factor)) @ features @ block
 
     weights, used = np.zeros(len(trial)), sample_rows(len(trial), TRAINING_ROWS)
     weights[used] = problem.weights[used]
     hessian = Design.dense(chance.design).gram(weights * information)
     hessian += np.diag(chance.ridge) * problem.weights.sum() / effective_size(trial.weights)
-    pulls = weights * (trial.arm - second)
+    pulls = weights * ((trial.arm == arm) - fitted)
     return chance.design @ (linalg.pinvh(hessian) @ response) * pulls[:, None]
+
+
+def _shifts(regression: Regression, arm: int) -> Array:
+    """How each row's propensities follow one arm's fitted chance, as they must sum to 1."""
+    propensity = regression.chance.values
+    if propensity.shape[1] == 2:
+        return np.broadcast_to([-1.0, 1.0], propensity.shape)
+    total = np.sum([x.values.clip(CLIP, 1 - CLIP) for x in regression.logistic_fits.values()], 0)
+    return (np.eye(propensity.shape[1])[arm] - propensity) / total[:, None]
 
 
 def _left_out(whitened: Array, slope: Array, clusters: Index | None) -> tuple[Array, Array]:
