@@ -1,6 +1,6 @@
 """The DR-ITR, tuned to a sample of the population that it will treat."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from dritr_models.core.ambiguity import Ambiguity
-from dritr_models.core.checks import check_choice, check_number, listing, seed_from
+from dritr_models.core.checks import check_choice, listing, seed_from
 from dritr_models.core.errors import InputError
 from dritr_models.data.arms import read_arms
+from dritr_models.data.by_arm import is_labelled
 from dritr_models.data.tables import as_frame
 from dritr_models.data.trial import Trial
 from dritr_models.estimators.base import RuleEstimator, warn_of
@@ -19,13 +20,23 @@ from dritr_models.estimators.dr_itr import keep_robust
 from dritr_models.estimators.rule_path import ALPHAS, check_path, default_radii, read_grid
 from dritr_models.formulations.editing import as_edits, edit_name
 from dritr_models.methods.calibration.candidates import TargetModel
-from dritr_models.methods.calibration.path import Grid, RulePath, SourceEffects, trace_path
+from dritr_models.methods.calibration.path import (
+    Grid,
+    RulePath,
+    SourceEffects,
+    trace_path,
+    with_costs,
+)
 from dritr_models.methods.calibration.task import CalibrationResult, CalibrationTask
 from dritr_models.nuisance.dropout import weight_for_dropout
 from dritr_models.nuisance.shift import Comparison, read_target
 
 _SOURCE = ("treatment", "status", "propensity", "sample_weight", "clusters", "effect", "rewards")
 _TARGET = ("target", "target_y", "target_treatment", "target_propensity", "target_weight")
+_SHAPING = (
+    "higher_is_better", "missing_outcome", "arms", "terms", "effect_model", "horizon", "measure",
+    "survival_model",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -146,12 +157,20 @@ class CalibratedDRITR(RuleEstimator):
     def _aim(
         self, source: Trial, table: Any, y: Any, treatment: Any, propensity: Any, weight: Any
     ) -> TargetedTrial:
-        is_even = propensity is None or (isinstance(propensity, Real) and propensity == 0.5)
-        if not is_even:  # the source's labels may have been put in order by the alphabet alone
+        if y is not None and source.follow_up is not None:
+            raise InputError(
+                "With a censored outcome (status), calibration uses the target's covariates alone: "
+                "target_y would pass for uncensored times. Leave out the target's outcome and arm "
+                "(target_y, target_treatment), and use them to evaluate the rule."
+            )
+        is_even = isinstance(propensity, Real) and (propensity == 0.5 or len(source.arms) > 2)
+        if not (propensity is None or is_even or is_labelled(propensity)):
+            # The source's labels may have been put in order by the alphabet alone.
             read_arms(
                 pd.Series(source.arms, name="treatment"), self.arms, "the target's propensity"
             )
         target = read_target(source, table, y, treatment, propensity, weight)
+        target = with_costs(target, table, self.cost)
         if self.missing_outcome == "weight":
             target = weight_for_dropout(target)
         parts = {part.name: getattr(source, part.name) for part in fields(Trial)}
@@ -163,15 +182,14 @@ class CalibratedDRITR(RuleEstimator):
         self._grid()
 
     def _grid(self) -> Grid:
-        shaping = {name: getattr(self, name) for name in ("higher_is_better", "missing_outcome")}
-        shaping |= {"arms": self.arms, "terms": self.terms, "effect_model": self.effect_model}
+        shaping = {name: getattr(self, name) for name in _SHAPING}
         shaping["edits"] = list(map(edit_name, as_edits(self.edits)))
         k = Ambiguity.checked(k=self.k).k
         return Grid(
             radii=default_radii(k) if self.radii is None else read_grid("radii", self.radii, 1),
             alphas=read_grid("alphas", self.alphas, at_least=0),
             k=k,
-            cost=check_number("cost", self.cost),
+            cost=dict(self.cost) if isinstance(self.cost, Mapping) else self.cost,
             context={name: repr(value) for name, value in shaping.items()},
         )
 
@@ -181,7 +199,7 @@ class CalibratedDRITR(RuleEstimator):
         path = trial.path if trial.path and trial.rows is trial.path.effects.trial.rows else None
         effects = path.effects if path else SourceEffects.fit(trial, seed, self.effect_model)
         model = TargetModel(effects, Comparison.fit(trial, effects.folds, trial.target, seed))
-        paths = {path.grid.cost: path} if path else {}
+        paths = {path.grid.prices: path} if path else {}
         return CalibrationTask(model, self._grid(), self.candidates == "paper", seed, paths)
 
     def _keep(self, result: CalibrationResult) -> None:

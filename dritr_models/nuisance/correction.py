@@ -7,6 +7,9 @@ The target's outcomes, less the source's predictions, are regressed on
 with normal priors. The second bracket is the correction. The priors' sizes are unknown, so the fits
 are averaged over a grid of sizes, each weighted by its evidence. Size 0 has much of the prior
 weight: a correction that the outcomes do not call for vanishes.
+
+An effect has one column fewer than there are arms: the coordinates of `even_contrasts`, in which
+one prior for all columns treats all pairs of arms alike. With two arms it may be a plain vector.
 """
 
 import math
@@ -39,7 +42,7 @@ class Evidence:
     effect: Array
     """What the source predicts for each row."""
     contrast: Array
-    """The arm, minus its propensity."""
+    """The arm, minus its propensity, in the coordinates of `effect`."""
     surprise: Array
     """The benefit, minus what the source predicts under the arm that was given."""
     wild: Index = field(default_factory=lambda: np.empty(0, np.intp))
@@ -59,11 +62,13 @@ class Prior:
 
     @classmethod
     def from_source(
-        cls, covariates: Array, effect: Array, weights: Array, variance: float
+        cls, covariates: Array, gains: Array, weights: Array, variance: float
     ) -> "Prior":
-        size = math.sqrt(np.average(effect**2, weights=weights))
+        """`gains` has a column for each arm. The best two set the size, so no useless arm does."""
+        second, best = np.sort(gains, axis=1)[:, -2:].T
+        size = math.sqrt(np.average((best - second) ** 2, weights=weights))
         noise = max(math.sqrt(variance), 1e-3 * size) or 1.0
-        relevance = np.abs((weights * effect) @ covariates)
+        relevance = ((gains.T * weights) @ covariates).std(axis=0)
         columns = np.sort(np.argsort(-relevance, kind="stable")[:_MOST_SLOPES])
         return cls(noise, max(size, noise / 4), columns)
 
@@ -75,15 +80,16 @@ class Correction:
     columns: Index
     center: Array
     coefficients: Array
-    """The offset, the rescaling and the slopes."""
+    """The offsets, the rescaling, and then each column's slopes."""
     chance: float
     """The posterior probability that the effect changed by more than a rescaling."""
 
     def apply(self, covariates: Array, effect: Array) -> Array:
         """The corrected effects of rows whose source effects are `effect`."""
-        return (
-            effect + _terms(covariates[:, self.columns] - self.center, effect) @ self.coefficients
-        )
+        count = _by_column(effect).shape[1]
+        offsets, rescaling, slopes = np.split(self.coefficients, [count, count + 1])
+        change = offsets + (covariates[:, self.columns] - self.center) @ slopes.reshape(count, -1).T
+        return (1 + rescaling) * effect + change.reshape(effect.shape)
 
 
 def find_wild(surprise: Array, effect: Array, source_residual: Array) -> Mask:
@@ -102,11 +108,16 @@ def fit_correction(evidence: Evidence, prior: Prior, weights: Array) -> Correcti
     """Fit to the rows of `evidence`. Those with a weight of 0 are left out."""
     covariates = evidence.covariates[:, prior.columns]
     center = weights @ covariates / weights.sum()
-    terms = _terms(covariates - center, evidence.effect)
-    design = np.hstack([evidence.contrast[:, None] * terms, terms])
-    doubt = _RELATIVE_ERROR * evidence.contrast * evidence.effect
+    centred, effect, contrast = (
+        covariates - center,
+        *map(_by_column, (evidence.effect, evidence.contrast)),
+    )
+    expected = (contrast * effect).sum(axis=1)
+    terms = np.column_stack([contrast, expected, *(x[:, None] * centred for x in contrast.T)])
+    design = np.column_stack([terms, np.ones(len(terms)), effect, centred])
+    doubt = _RELATIVE_ERROR * expected
     precision = weights / (prior.noise**2 + doubt**2)
-    variances, log_prior, unchanged = _grid(prior)
+    variances, log_prior, unchanged = _grid(prior, effect.shape[1])
     # Scaled by the prior's SDs, a part of size 0 needs no special case.
     scales = np.sqrt(variances)
     gram = (design.T * precision) @ design * scales[:, :, None] * scales[:, None, :]
@@ -121,17 +132,17 @@ def fit_correction(evidence: Evidence, prior: Prior, weights: Array) -> Correcti
     return Correction(prior.columns, center, coefficients, float(posterior[~unchanged].sum()))
 
 
-def _terms(centred: Array, effect: Array) -> Array:
-    return np.column_stack([np.ones(len(effect)), effect, centred])
+def _by_column(values: Array) -> Array:
+    return values.reshape(len(values), -1)
 
 
-def _grid(prior: Prior) -> tuple[Array, Array, Mask]:
+def _grid(prior: Prior, width: int) -> tuple[Array, Array, Mask]:
     """Each model's prior variances and log weight, and whether it leaves the effect unchanged."""
     count, variances, weights, unchanged = len(prior.columns), [], [], []
     for offset, slope, baseline in product(_OFFSETS, _SLOPES, _BASELINE_SLOPES):
-        effect = [(offset * prior.size) ** 2, _RELATIVE_ERROR**2]
-        effect += [(slope * prior.size) ** 2 / count] * count
-        level = [(10 * prior.noise) ** 2, (_RELATIVE_ERROR / 5) ** 2]
+        effect = [(offset * prior.size) ** 2] * width + [_RELATIVE_ERROR**2]
+        effect += [(slope * prior.size) ** 2 / count] * (count * width)
+        level = [(10 * prior.noise) ** 2] + [(_RELATIVE_ERROR / 5) ** 2] * width
         level += [(baseline * prior.noise) ** 2 / count] * count
         variances.append(effect + level)
         weights.append(_OFFSETS[offset] * _SLOPES[slope] * _BASELINE_SLOPES[baseline])

@@ -9,7 +9,8 @@ from matplotlib.ticker import NullFormatter
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import InputError
 from dritr_models.methods.calibration.judging import Calibration
-from dritr_models.methods.calibration.path import RulePath
+from dritr_models.methods.calibration.paper import Standings
+from dritr_models.methods.calibration.path import RulePath, decide, with_costs
 from dritr_models.nuisance.shift import read_target
 from dritr_models.report.plots import axes_or_new, plain_text
 
@@ -32,14 +33,18 @@ def plot_path(
         alpha = path.alpha[path.standard] if calibration is None else _best_alpha(calibration)
     if not (shown := path.alpha == alpha).any():
         raise InputError(f"The path has no alpha of {alpha!r}, only {listing(path.grid.alphas)}.")
-    ax, slopes = axes_or_new(ax), path.coefficients.to_numpy()[shown, 1:] * path.space.spread
+    ax, space = axes_or_new(ax), path.space
+    tables = np.array([space.to_original(theta)[1:, 1:] for theta in path.thetas[shown]])
+    slopes, names = (tables * space.spread).reshape(len(tables), -1), list(space.names)
+    if len(space.arms) > 2:
+        names = [f"{name}, for {arm}" for arm in space.arms[1:] for name in space.names]
     slopes = slopes / np.linalg.norm(slopes, axis=1, keepdims=True).clip(1e-12)
     order = np.argsort(-np.abs(slopes).max(axis=0), kind="stable")
     named, others = order[:_MOST_NAMED], order[_MOST_NAMED:]
     if len(others):
         ax.plot(path.c[shown], slopes[:, others], color="0.8", lw=0.8)
     lines = ax.plot(path.c[shown], slopes[:, named], marker=".")
-    ax.legend(lines, [path.space.names[j] for j in named], frameon=False)
+    ax.legend(lines, [names[j] for j in named], frameon=False)
     ax.set_ylabel(f"Standardised slope, at alpha = {alpha:g}")
     return _along_radius(ax, path, calibration)
 
@@ -49,13 +54,12 @@ def plot_path_value(
     path: RulePath, target: Any, calibration: Calibration | None = None, *, ax: Axes | None = None
 ) -> Axes:
     """Each rule's predicted gain over the standard ITR on the table `target`, by c and alpha."""
-    ax, sample = axes_or_new(ax), read_target(path.effects.trial, target)
-    effect = path.effects.predict(path.effects.trial.neutral(sample.features)) - path.grid.cost
-    values = effect @ (path.space.mix(sample.features) @ path.thetas.T > 0) / len(sample)
+    sample = with_costs(read_target(path.effects.trial, target), target, path.grid.cost)
+    ax, decisions = axes_or_new(ax), decide(path.space, sample.features, path.thetas)
+    gains = Standings.by_effects(path, decisions, path.predicted(sample), sample.weights).gains
     for alpha in np.unique(path.alpha):
         shown = path.alpha == alpha
-        gains = values[shown] - values[path.standard]
-        ax.plot(path.c[shown], gains, marker=".", label=f"alpha = {alpha:g}")
+        ax.plot(path.c[shown], gains[shown], marker=".", label=f"alpha = {alpha:g}")
     ax.legend(frameon=False)
     ax.set_ylabel("Predicted gain over the standard ITR")
     return _along_radius(ax, path, calibration)

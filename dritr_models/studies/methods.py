@@ -1,8 +1,6 @@
 """The estimators behind the method names of the printed tables."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,8 @@ from dritr_models.estimators.a_learning import RobustALearner
 from dritr_models.estimators.base import RuleEstimator
 from dritr_models.estimators.calibration import CalibratedDRITR
 from dritr_models.estimators.marginal_quantile import MarginalQuantileITR
-from dritr_models.methods.calibration.path import RulePath
+from dritr_models.methods.calibration.paper import Standings
+from dritr_models.methods.calibration.path import RulePath, decide
 
 FOREST = RandomForestRegressor(n_estimators=20, min_samples_leaf=10, max_samples=0.5)
 """In place of the paper's causal forest. Five folds make it 100 trees on doubly robust scores."""
@@ -40,36 +39,30 @@ def coefficients(fitted: RuleEstimator) -> Array:
     return fitted.rule_.linear.table[1]
 
 
-@dataclass(frozen=True, eq=False)
-class PathCalibrator:
-    """The choice of ``CalibratedDRITR("paper")`` among a path's rules, and nothing else.
+def rct_rule(path: RulePath, X: pd.DataFrame, y: Array, treatment: Array) -> Array:
+    """The RCT-DR-ITR for a target that was randomised 1:1.
 
-    One replication calibrates to hundreds of targets. `calibrate` would also read, diagnose and
-    solve for each of them, at a hundred times the cost. Targets are numeric and randomised 1:1.
+    One replication has hundreds of targets. `calibrate` would also check, diagnose and solve for
+    each of them, at a hundred times the cost.
     """
+    followed = decide(path.space, _features(path, X), path.thetas) == treatment[:, None]
+    return _winner(Standings.by_outcomes(path, followed, y, np.ones(len(y))))
 
-    path: RulePath
 
-    def by_outcomes(self, X: pd.DataFrame, y: Array, treatment: Array) -> Array:
-        """The RCT-DR-ITR: the rule whose followers in a small trial had the best mean outcome."""
-        followed = self._treats(X) == treatment[:, None]
-        count = followed.sum(axis=0)
-        return self._best(np.where(count > 0, y @ followed / count.clip(1), y.min()))
+def cte_rules(path: RulePath, samples: Sequence[pd.DataFrame]) -> list[Array]:
+    """The CTE-DR-ITR for each sample. All have one size, and share one call of the forest."""
+    features = _features(path, pd.concat(samples, ignore_index=True))
+    gains = path.effects.predict(path.effects.trial.neutral(features))
+    decisions = decide(path.space, features, path.thetas)
+    return [
+        _winner(Standings.by_effects(path, decisions[rows], gains[rows], np.ones(len(rows))))
+        for rows in np.split(np.arange(len(features)), len(samples))
+    ]
 
-    def by_covariates(self, samples: Sequence[pd.DataFrame]) -> list[Array]:
-        """The CTE-DR-ITR for each sample, all of one size: the best mean predicted benefit."""
-        effects = self.path.effects
-        features = effects.trial.encoding.transform(pd.concat(samples, ignore_index=True))[0]
-        predicted = np.split(effects.predict(effects.trial.neutral(features)), len(samples))
-        return [self._best(c @ self._treats(X)) for X, c in zip(samples, predicted, strict=True)]
 
-    @cached_property
-    def _rules(self) -> Array:
-        return self.path.coefficients.to_numpy()
+def _features(path: RulePath, X: pd.DataFrame) -> Array:
+    return path.effects.trial.encoding.transform(X)[0]
 
-    def _treats(self, X: pd.DataFrame) -> Array:
-        return self._rules[:, 0] + X.to_numpy() @ self._rules[:, 1:].T > 0
 
-    def _best(self, values: Array) -> Array:
-        """Rules that decide alike on the sample tie, and the smallest c then wins."""
-        return self._rules[np.lexsort((self.path.c, -values.round(9)))[0]]
+def _winner(standings: Standings) -> Array:
+    return standings.path.space.to_original(standings.path.thetas[standings.best])[1]

@@ -13,9 +13,16 @@ from dritr_models.estimators.base import RuleEstimator
 from dritr_models.estimators.dr_itr import DRITR
 from dritr_models.estimators.q_learning import PenalizedQLearner
 from dritr_models.estimators.residual_weighted import ResidualWeightedITR
+from dritr_models.methods.calibration.path import RulePath
 from dritr_models.studies import designs
 from dritr_models.studies.designs import SimulatedTrial
-from dritr_models.studies.methods import FOREST, PathCalibrator, coefficients, paper_calibration
+from dritr_models.studies.methods import (
+    FOREST,
+    coefficients,
+    cte_rules,
+    paper_calibration,
+    rct_rule,
+)
 from dritr_models.studies.plots import draw_curves, draw_heat_maps
 from dritr_models.studies.study import Job, Row, Study, grid, label
 from dritr_models.studies.truth import TargetLaw
@@ -76,14 +83,14 @@ def _replicate(design: str, job: Job) -> Iterator[Row]:
 
 
 def _calibrated(shifts: Shifts, training: SimulatedTrial, job: Job) -> Iterator[Row]:
-    calibrator = _trace(training, k=2.0)
-    standard = _robust_rule(training, calibrator.path.effects.held_out, c=1.0)
+    path = _trace(training, k=2.0)
+    standard = _robust_rule(training, path.effects.held_out, c=1.0)
     for target in dict.fromkeys([*shifts.tabled, *shifts.mapped]):
         reference = target.assess(standard)
         yield {"method": "LB-ITR", **target.labels, **target.best}
         yield {"method": "Standard", **reference}
         for size in CALIBRATION_SIZES:
-            rule = calibrator.by_outcomes(*_arguments(target.sample(job, size)))
+            rule = rct_rule(path, *_arguments(target.sample(job, size)))
             yield {
                 "method": "RCT-DR-ITR",
                 "n_calib": size,
@@ -92,7 +99,7 @@ def _calibrated(shifts: Shifts, training: SimulatedTrial, job: Job) -> Iterator[
             }
     for size in CALIBRATION_SIZES:
         samples = [target.sample(job, size).X for target in shifts.tabled]
-        for target, rule in zip(shifts.tabled, calibrator.by_covariates(samples), strict=True):
+        for target, rule in zip(shifts.tabled, cte_rules(path, samples), strict=True):
             yield {"method": "CTE-DR-ITR", "n_calib": size, "k": 2, **target.assess(rule)}
 
 
@@ -100,10 +107,10 @@ def _powers(shifts: Shifts, training: SimulatedTrial, job: Job) -> Iterator[Row]
     size, effect = CALIBRATION_SIZES[0], None
     samples = [_arguments(target.sample(job, size)) for target in shifts.tabled]
     for k in _OTHER_POWERS:
-        calibrator = _trace(training, k, effect)
-        effect = calibrator.path.effects.held_out
+        path = _trace(training, k, effect)
+        effect = path.effects.held_out
         for target, sample in zip(shifts.tabled, samples, strict=True):
-            row = target.assess(calibrator.by_outcomes(*sample))
+            row = target.assess(rct_rule(path, *sample))
             yield {"method": "RCT-DR-ITR", "n_calib": size, "k": label(k), **row}
 
 
@@ -137,11 +144,11 @@ def _fit(learner: RuleEstimator, trial: SimulatedTrial) -> RuleEstimator:
     return learner.fit(trial.X, trial.y, treatment=trial.treatment, propensity=0.5)
 
 
-def _trace(trial: SimulatedTrial, k: float, effect: Array | None = None) -> PathCalibrator:
+def _trace(trial: SimulatedTrial, k: float, effect: Array | None = None) -> RulePath:
     """The DR-ITRs over c and alpha, for the forest's effects; `effect` if they are at hand."""
     learner = paper_calibration(k, FOREST if effect is None else None)
-    return PathCalibrator(
-        learner.fit_path(trial.X, trial.y, treatment=trial.treatment, propensity=0.5, effect=effect)
+    return learner.fit_path(
+        trial.X, trial.y, treatment=trial.treatment, propensity=0.5, effect=effect
     )
 
 

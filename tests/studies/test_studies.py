@@ -7,7 +7,7 @@ import pytest
 from dritr_models.core.errors import InputError
 from dritr_models.studies import designs
 from dritr_models.studies.actg175 import COVARIATES
-from dritr_models.studies.methods import PathCalibrator, coefficients, paper_calibration
+from dritr_models.studies.methods import coefficients, cte_rules, paper_calibration, rct_rule
 from dritr_models.studies.results import read_printed
 from dritr_models.studies.runner import run_study
 from dritr_models.studies.truth import StudyTwoLaw, TargetLaw, assess_study_one
@@ -74,19 +74,18 @@ def test_study_two_measures_agree_with_a_large_test_sample(error):
 def test_the_studies_calibrate_as_the_estimator_does():
     source, learner = designs.mean_shift(300, seed=5), paper_calibration(effect_model=None)
     path = learner.fit_path(source.X, source.y, treatment=source.treatment, propensity=0.5)
-    calibrator = PathCalibrator(path)
     targets = [designs.mean_shift(50, (mu, 1.0), seed=6) for mu in (0.0, 1.0, 2.0)]
 
     def winner(fitted):
         account = fitted.calibration_
         return path.coefficients.to_numpy()[account.table.index.get_loc(account.winner)]
 
-    for target, rule in zip(targets, calibrator.by_covariates([t.X for t in targets]), strict=True):
+    for target, rule in zip(targets, cte_rules(path, [t.X for t in targets]), strict=True):
         assert rule == pytest.approx(winner(learner.calibrate(path, target.X)))
         assert rule == pytest.approx(coefficients(learner), abs=0.05 * abs(rule).max())
         outcomes = {"target_y": target.y, "target_treatment": target.treatment}
         learner.calibrate(path, target.X, **outcomes, target_propensity=0.5)
-        rule = calibrator.by_outcomes(target.X, target.y, target.treatment)
+        rule = rct_rule(path, target.X, target.y, target.treatment)
         assert rule == pytest.approx(winner(learner))
 
 

@@ -7,14 +7,14 @@ import numpy as np
 from scipy.special import expit
 
 from dritr_models.algorithms.robust import Search
-from dritr_models.core.arrays import Array, Mask, effective_size
+from dritr_models.core.arrays import Array, Index, effective_size
 from dritr_models.core.checks import listing
 from dritr_models.core.problems import RobustProblem
-from dritr_models.core.space import RuleSpace
+from dritr_models.core.space import RuleSpace, even_contrasts
 from dritr_models.data.overlap import check_arms_mix
 from dritr_models.data.trial import Trial
 from dritr_models.formulations.editing import Scope
-from dritr_models.methods.calibration.path import RulePath, SourceEffects
+from dritr_models.methods.calibration.path import Grid, RulePath, SourceEffects, about_mean, decide
 from dritr_models.nuisance.correction import Correction, Evidence, Prior, find_wild, fit_correction
 from dritr_models.nuisance.density_ratio import sparse_log_odds
 from dritr_models.nuisance.shift import Comparison
@@ -26,34 +26,40 @@ _ROWS_PER_FEATURE = 20
 _MOST_PATIENTS_TO_COPY = 20_000
 _SMALLEST_ALPHA = 0.003
 _ALPHA_PER_FEATURE = 0.5
+_LEAST_CHANCE = 0.1
+"""An estimated propensity stays above this share of an even one."""
 
 
 @dataclass(frozen=True, eq=False)
 class WeightedSample:
-    """Weighted rows that stand for the target, with their effects before any cost."""
+    """Weighted rows that stand for the target, with each arm's gain over the first, and cost."""
 
     source: Trial
     features: Array
-    effect: Array
+    gains: Array
+    costs: Array
     weights: Array
 
     @property
     def covariates(self) -> Array:
         return self.source.neutral(self.features)
 
-    def treats(self, thetas: Array) -> Mask:
-        """Each row's decision under each rule."""
-        return self.source.ridge_space.mix(self.features) @ thetas.T > 0
-
     def corrected(self, correction: Correction | None) -> "WeightedSample":
         if correction is None:
             return self
-        return replace(self, effect=correction.apply(self.covariates, self.effect))
+        effect = correction.apply(self.covariates, _even_effect(self.gains))
+        return replace(self, gains=effect @ even_contrasts(len(self.source.arms)).T)
 
-    def values(self, thetas: Array, cost: float) -> Array:
-        """The mean benefit of each rule over treating no one."""
-        stakes = self.weights * (self.effect - cost) / self.weights.sum()
-        return stakes @ self.treats(thetas)
+    def decide(self, thetas: Array) -> Index:
+        return decide(self.source.ridge_space, self.features, thetas)
+
+    def worth(self, decisions: Index, grid: Grid) -> Array:
+        """What each of a row's `decisions` gives it over the first arm, net of the cost."""
+        return np.take_along_axis(grid.net(self.gains, self.costs), decisions, axis=1)
+
+    def values(self, thetas: Array, grid: Grid) -> Array:
+        """The mean benefit of each rule over giving everyone the first arm."""
+        return np.average(self.worth(self.decide(thetas), grid), axis=0, weights=self.weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +95,8 @@ class TargetModel:
         return WeightedSample(
             both.source,
             np.vstack([both.source.features[ours], both.tamed]),
-            np.append(self.effects.held_out[ours], predicted),
+            np.vstack([self.effects.gains[ours], predicted]),
+            np.vstack([both.source.costs[ours], both.target.costs[both.target_rows]]),
             self._toward_target(ratio.pool.weights, expit(ratio.held_out)),
         )
 
@@ -107,7 +114,11 @@ class TargetModel:
         drawn, parents = draw_smoothed(rows.covariates, rows.weights, count, rng)
         plain = drawn @ np.linalg.inv(source.to_neutral)
         features = with_terms(source.encoding, plain, rows.features[parents])
-        return WeightedSample(source, features, self.effects.predict(drawn), np.ones(count))
+        costs = rows.costs[parents]
+        if np.ptp(rows.costs, axis=0).any():  # a patient's cost is a covariate, and moves with it
+            slopes = np.linalg.lstsq(rows.features, rows.costs)[0]
+            costs = costs + (features - rows.features[parents]) @ slopes
+        return WeightedSample(source, features, self.effects.predict(drawn), costs, np.ones(count))
 
     def correction(self, fold: int | None) -> Correction | None:
         """The change in effect that the target's outcomes show, without those of `fold`."""
@@ -122,24 +133,29 @@ class TargetModel:
     def evidence(self) -> tuple[Evidence, Prior]:
         source, target = self.comparison.source, self.comparison.target
         rows, midpoint = self.comparison.target_rows, self.effects.midpoint
-        covariates, treated = self._covariates, target.arm[rows]
-        effect = self.pooled.effect[self.comparison.ratio.pool.in_target]
-        surprise = target.benefit[rows] - (treated - 0.5) * effect
+        covariates, arms = self._covariates, target.arm[rows]
+        gains = self.pooled.gains[self.comparison.ratio.pool.in_target]
+        surprise = target.benefit[rows] - about_mean(gains)[np.arange(len(rows)), arms]
         residual = None
         if midpoint is not None:
             surprise -= midpoint.predict(covariates)
-            fitted = midpoint.held_out + (source.arm - 0.5) * self.effects.held_out
+            fitted = midpoint.held_out + source.own(about_mean(self.effects.gains))
             residual = source.benefit - fitted
-        wild = find_wild(surprise, effect, np.zeros(1) if residual is None else residual)
+        wild = find_wild(
+            surprise, np.ptp(gains, axis=1), np.zeros(1) if residual is None else residual
+        )
         surprise = surprise.clip(surprise[~wild].min(), surprise[~wild].max())
         surprise -= np.average(surprise, weights=target.weights[rows])
         noise = np.average(surprise**2, weights=target.weights[rows])
         if residual is not None:
             noise = np.average(residual**2, weights=source.weights)
-        contrast = treated - target_propensity(target)[rows]
-        prior = Prior.from_source(
-            source.neutral_features, self.effects.held_out, source.weights, noise
+        contrast = (target.received - target_propensity(target))[rows] @ even_contrasts(
+            len(source.arms)
         )
+        prior = Prior.from_source(
+            source.neutral_features, self.effects.gains, source.weights, noise
+        )
+        effect = _even_effect(gains)
         return Evidence(covariates, effect, contrast, surprise, np.flatnonzero(wild)), prior
 
     @property
@@ -170,10 +186,17 @@ class TargetModel:
 def target_propensity(target: Trial) -> Array:
     """Known, or from a sparse regression: on a small trial, a full one gives wild weights."""
     if target.propensity is not None:
-        return target.propensity[:, 1]
+        return target.propensity
     check_arms_mix(target)
-    odds = sparse_log_odds(target.neutral_features, target.arm.astype(float), target.weights)
-    return expit(odds).clip(0.05, 0.95)
+    features, least = target.neutral_features, _LEAST_CHANCE / len(target.arms)
+    odds = [sparse_log_odds(features, 1.0 * got, target.weights) for got in target.received.T]
+    chances = expit(odds).T.clip(least, 1 - least)
+    return chances / chances.sum(axis=1, keepdims=True)
+
+
+def _even_effect(gains: Array) -> Array:
+    """Gains over the first arm, in coordinates that favour no arm."""
+    return np.linalg.solve(even_contrasts(gains.shape[1])[1:], gains[:, 1:].T).T
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,14 +205,13 @@ class CandidateFitter:
 
     model: TargetModel
     path: RulePath
-    cost: float
     search: Search
 
     def fit(self, fold: int | None) -> dict[str, Candidate]:
         """The candidates, from all rows or from those outside `fold`. The most adapted is last."""
         populations, path = self._populations(fold), self.path
         closest = list(populations.values())[-1]
-        robust = Candidate.on(path, int(closest.values(path.thetas, self.cost).argmax()))
+        robust = Candidate.on(path, int(closest.values(path.thetas, path.grid).argmax()))
         found = {"standard": Candidate.on(path, path.standard), "robust": robust}
         # With edits every step goes through a model, so only the final leader gets every start.
         is_cheap, is_final = not self.search.engine.edits, fold is None
@@ -231,12 +253,12 @@ class CandidateFitter:
             # Every candidate would hold a copy of a large source, which only an edit could need.
             keep = len(space.patients) <= _MOST_PATIENTS_TO_COPY or self.search.engine.edits
             space = _with_patients(space, rows.features, slice(None if keep else 0))
-            names = space.patients[-len(rows.effect) :]
+            names = space.patients[-len(rows.gains) :]
         else:
             names = both.source.rows[both.source_rows]
         kept = np.flatnonzero(rows.weights[: len(names)] > 1e-9 * rows.weights.max())
         crowding = space.size / effective_size(rows.weights[kept])
-        rewards = np.outer(rows.effect[kept] - self.cost, [0, 1])
+        rewards = self.path.grid.net(rows.gains[kept], rows.costs[kept])
         problem = RobustProblem.from_rewards(
             space, rows.features[kept], rewards, rows.weights[kept], names[kept]
         )

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from dritr_models.core.arrays import Array
+from dritr_models.core.arrays import Array, Index
 from dritr_models.core.progress import progress
+from dritr_models.core.space import Label
+from dritr_models.data.trial import Trial
 from dritr_models.methods.calibration.candidates import (
     Candidate,
     CandidateFitter,
@@ -14,7 +16,8 @@ from dritr_models.methods.calibration.candidates import (
     WeightedSample,
     target_propensity,
 )
-from dritr_models.methods.calibration.path import RulePath
+from dritr_models.methods.calibration.paper import Standings
+from dritr_models.methods.calibration.path import RulePath, decide
 from dritr_models.nuisance.shift import Shift
 
 JUDGING_SHARE = 0.8
@@ -39,18 +42,19 @@ class Calibration:
     table: pd.DataFrame
     """One row per candidate. `gain` is over the standard ITR, per patient of the target."""
     shift: Shift
-    effect_change: float | None = None
-    """The correction to the target's mean effect; positive favours the second arm."""
+    effect_change: float | dict[Label, float] | None = None
+    """The correction to the second arm's mean gain over the first; from three arms, by arm."""
     change_chance: float | None = None
     """The posterior probability that the target's outcomes call for a correction."""
 
     def __str__(self) -> str:
         lines = [f"Winner: {self.winner}. {self.reason}", str(self.shift)]
-        if self.effect_change is not None:
+        if (change := self.effect_change) is not None:
+            by_arm = change if isinstance(change, dict) else {"the second arm": change}
+            moves = ", ".join(f"{arm}'s mean benefit by {x:+.3g}" for arm, x in by_arm.items())
             lines.append(
                 f"The target's outcomes put the chance that the effect itself changed at "
-                f"{self.change_chance:.0%}, and correct the second arm's mean benefit by "
-                f"{self.effect_change:+.3g}."
+                f"{self.change_chance:.0%}, and correct {moves}."
             )
         return "\n".join([*lines, *self.shift.notes])
 
@@ -60,45 +64,18 @@ def judge_as_paper(
 ) -> tuple[Candidate, Calibration]:
     """CTE-DR-ITR for covariates only, and RCT-DR-ITR for a trial: the best rule on the sample."""
     target = model.comparison.target
-    treats = path.space.mix(target.features) @ path.thetas.T > 0
-    shares = target.weights / target.weights.sum()
+    decisions = decide(path.space, target.features, path.thetas)
     if model.has_outcomes:
-        chance = target_propensity(target)
-        followed = treats == target.arm[:, None]
-        weights = followed * (shares / np.where(target.arm == 1, chance, 1 - chance))[:, None]
-        total = weights.sum(axis=0)
-        weights /= np.where(total > 0, total, 1.0)
-        benefit = target.benefit - path.grid.cost * target.arm
-        # A rule that no patient followed has no estimate, and ranks last.
-        values = np.where(total > 0, benefit @ weights, benefit.min())
-        influence = weights * (benefit[:, None] - values)
+        benefit = target.benefit - target.own(target.costs + (path.grid.prices or 0.0))
+        weights = target.weights / target.own(target_propensity(target))
+        standings = Standings.by_outcomes(path, decisions == target.arm[:, None], benefit, weights)
         measure = "inverse-probability-weighted outcome (RCT-DR-ITR)"
     else:
-        effect = (
-            model.effects.predict(model.comparison.source.neutral(target.features)) - path.grid.cost
-        )
-        values = (shares * effect) @ treats
-        influence = shares[:, None] * (effect[:, None] * treats - values)
+        standings = Standings.by_effects(path, decisions, path.predicted(target), target.weights)
         measure = "mean predicted benefit (CTE-DR-ITR)"
-    # Rules that decide alike on the sample tie; the smallest c then wins.
-    gains = values - values[path.standard]
-    best = int(np.lexsort((path.c, -(gains / (np.abs(gains).max() or 1.0)).round(9)))[0])
-    table = pd.DataFrame(
-        {
-            "c": path.c,
-            "alpha": path.alpha,
-            "treated": shares @ treats,
-            "gain": gains,
-            "se": np.linalg.norm(influence - influence[:, [path.standard]], axis=0),
-        },
-        pd.Index(
-            [
-                f"c = {c:.4g}, alpha = {alpha:g}"
-                for c, alpha in zip(path.c, path.alpha, strict=True)
-            ],
-            name="candidate",
-        ),
-    )
+    names = [f"c = {c:.4g}, alpha = {alpha:g}" for alpha, c in path.index]
+    table = _table(names, path.c, path.alpha, decisions, target)
+    table["gain"], table["se"], best = standings.gains, standings.se, standings.best
     reason = f"Of {len(path)} DR-ITRs, it has the best {measure} on the target's rows."
     return Candidate.on(path, best), Calibration(table.index[best], reason, table, shift)
 
@@ -112,27 +89,28 @@ def judge_held_out(fitter: CandidateFitter, shift: Shift) -> tuple[Candidate, Ca
     """
     model, correction = fitter.model, fitter.model.correction(None)
     candidates, corrected = fitter.fit(None), model.pooled.corrected(correction)
-    findings = ["The covariates have shifted"] * (shift.radius > 1)
+    findings = ["The covariates have shifted"] if shift.radius > 1 else []
     if correction is not None and correction.chance >= _LIKELY:
         findings.append("The target's outcomes show a changed effect")
     scores = _HeldOut.of(fitter, list(candidates), corrected if findings else model.pooled)
     winner, reason = _choose(scores, findings)
     target = model.comparison.target
-    features = fitter.path.space.mix(target.features)
-    table = pd.DataFrame(
-        [
-            (x.c, x.alpha, np.average(features @ x.theta > 0, weights=target.weights))
-            for x in candidates.values()
-        ],
-        pd.Index(candidates, name="candidate"),
-        ["c", "alpha", "treated"],
-    )
+    thetas, c, alpha = zip(*((x.theta, x.c, x.alpha) for x in candidates.values()), strict=True)
+    decisions = decide(fitter.path.space, target.features, np.array(thetas))
+    table = _table(list(candidates), np.array(c), np.array(alpha), decisions, target)
     table["gain"], table["se"] = scores.lead_over("standard")
     account = Calibration(winner, reason, table, shift)
     if correction is not None:
-        change = float(corrected.weights @ (corrected.effect - model.pooled.effect))
+        moves = (corrected.weights @ (corrected.gains - model.pooled.gains))[1:].tolist()
+        change = moves[0] if len(moves) == 1 else dict(zip(target.arms[1:], moves, strict=True))
         account = replace(account, effect_change=change, change_chance=correction.chance)
     return candidates[winner], account
+
+
+def _table(names: list[str], c: Array, alpha: Array, arms: Index, target: Trial) -> pd.DataFrame:
+    treated = np.average(arms > 0, axis=0, weights=target.weights)
+    columns = {"c": c, "alpha": alpha, "treated": treated}
+    return pd.DataFrame(columns, pd.Index(names, name="candidate"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,14 +123,14 @@ class _HeldOut:
     @classmethod
     def of(cls, fitter: CandidateFitter, names: list[str], rows: WeightedSample) -> "_HeldOut":
         folds = fitter.model.comparison.ratio.pool.folds
-        treats, seen = np.zeros((len(folds), len(names))), np.zeros(len(folds), dtype=bool)
+        arms, seen = np.zeros((len(folds), len(names)), np.intp), np.zeros(len(folds), dtype=bool)
         for fold in progress(np.unique(folds).tolist(), "Judging candidates"):
             held, fitted = folds == fold, fitter.fit(fold)
-            treats[held] = rows.treats(np.array([fitted[x].theta for x in names]))[held]
+            arms[held] = rows.decide(np.array([fitted[x].theta for x in names]))[held]
             seen |= held
             if fitter.search.engine.clock.has_used(JUDGING_SHARE):
                 break
-        scores = ((rows.effect - fitter.cost)[:, None] * treats)[seen]
+        scores = rows.worth(arms, fitter.path.grid)[seen]
         return cls(
             pd.DataFrame(scores, columns=names), rows.weights[seen] / rows.weights[seen].sum()
         )
@@ -179,7 +157,7 @@ def _choose(scores: _HeldOut, findings: list[str]) -> tuple[str, str]:
     else:
         winner, verdict = favourite, "No other candidate did clearly better on held-out rows."
     name, _, corrected = winner.partition(", ")
-    meaning = _MEANINGS[name] + ", with effects corrected by the target's outcomes" * bool(
-        corrected
-    )
+    meaning = _MEANINGS[name]
+    if corrected:
+        meaning += ", with effects corrected by the target's outcomes"
     return winner, f"This is {meaning}. {evidence}. {verdict}"

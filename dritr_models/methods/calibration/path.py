@@ -1,6 +1,6 @@
 """All that calibration needs from the source trial: its effects, and rules over c and alpha."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,10 +14,12 @@ from dritr_models.algorithms.engine import Engine
 from dritr_models.algorithms.robust import ROUGH, Search
 from dritr_models.core.ambiguity import Ambiguity
 from dritr_models.core.arrays import Array, Index, sample_rows
+from dritr_models.core.errors import InputError
 from dritr_models.core.problems import RobustProblem
 from dritr_models.core.progress import progress
 from dritr_models.core.risk import decision_risk
 from dritr_models.core.space import RuleSpace
+from dritr_models.data.by_arm import read_costs
 from dritr_models.data.folds import FOLDS, assign_folds
 from dritr_models.data.tables import as_frame
 from dritr_models.data.trial import Trial
@@ -36,9 +38,15 @@ class Grid:
     radii: tuple[float, ...]
     alphas: tuple[float, ...]
     k: float
-    cost: float
+    cost: float | str | Mapping[Any, float | str]
     context: dict[str, str] = field(default_factory=dict)
     """The estimator's other parameters that the rules depend on, as text."""
+    prices: tuple[float, ...] = ()
+    """What a budget adds to each arm's cost."""
+
+    def net(self, gains: Array, costs: Array) -> Array:
+        """Each arm's gain over the first, once both are paid for."""
+        return _over_first(gains - costs - (self.prices or 0.0))
 
     def differences(self, other: "Grid") -> list[str]:
         ours, theirs = ({**vars(grid), "context": None, **grid.context} for grid in (self, other))
@@ -54,32 +62,29 @@ class SourceEffects:
     folds: Index
     seed: int
     predict: Callable[[Array], Array]
-    """The effect before any cost, for new covariates in the source's neutral coordinates."""
+    """`gains` for new covariates, in the source's neutral coordinates."""
 
     @classmethod
     def fit(cls, trial: Trial, seed: int, effect_model: Any) -> "SourceEffects":
         rewards = rewards_to_follow(trial, seed, effect_model)
-        effect = np.diff(rewards.means + trial.costs)[:, 0]
-        if rewards.outcome_model is None:
-            # Ready rewards say nothing of new rows, so a model of them stands in there.
-            folds = assign_folds(trial, FOLDS, seed)
-            model = DefaultLearner(trial.neutral_features, folds, seed).cross_fit(
-                effect, trial.weights
-            )
-        else:
-            folds, model = rewards.outcome_model.folds, rewards.outcome_model.effects[1]
-        if rewards.is_constant:
-            model = replace(model, predict=lambda rows: np.full(len(rows), effect[0]))
-        return cls(trial, replace(rewards, outcome_model=None), folds, seed, _portable(model))
+        model = rewards.outcome_model
+        folds = assign_folds(trial, FOLDS, seed) if model is None else model.folds
+        predict = wrap_non_picklable_objects(_predictor(trial, rewards, folds, seed))
+        return cls(trial, replace(rewards, outcome_model=None), folds, seed, predict)
 
     @cached_property
+    def gains(self) -> Array:
+        """What each arm gives each row over the first arm, before any cost."""
+        return _over_first(self.rewards.means + self.trial.costs)
+
+    @property
     def held_out(self) -> Array:
-        """Each row's effect, before any cost."""
-        return np.diff(self.rewards.means + self.trial.costs)[:, 0]
+        """Each row's effect, before any cost; from three arms, its `gains`."""
+        return self.gains[:, 1] if len(self.trial.arms) == 2 else self.gains
 
     def problem(self, grid: Grid, most_rows: int) -> RobustProblem:
         trial, rows = self.trial, sample_rows(len(self.trial), most_rows)
-        rewards = np.outer(self.held_out[rows] - grid.cost, [0, 1])
+        rewards = grid.net(self.gains[rows], trial.costs[rows])
         problem = RobustProblem.from_rewards(
             self.space, trial.features[rows], rewards, trial.weights[rows], trial.rows[rows]
         )
@@ -91,14 +96,14 @@ class SourceEffects:
 
     @cached_property
     def midpoint(self) -> CrossFit | None:
-        """The mean of the two arms' benefits, or None if the source has only ready effects."""
+        """The mean of the arms' benefits, or None if the source has only ready effects."""
         trial = self.trial
-        level = trial.benefit - (trial.arm - 0.5) * self.held_out
+        level = trial.benefit - trial.own(about_mean(self.gains))
         if np.isnan(level).any():
             return None
         learner = DefaultLearner(trial.neutral_features, self.folds, self.seed)
         model = learner.cross_fit(level, trial.weights)
-        return CrossFit(model.name, model.held_out, _portable(model))
+        return CrossFit(model.name, model.held_out, wrap_non_picklable_objects(model.predict))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -134,16 +139,22 @@ class RulePath:
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        """Each rule's intercept and coefficients, in original units."""
-        rows = [self.space.to_original(theta)[1] for theta in self.thetas]
-        return pd.DataFrame(rows, self.index, ["intercept", *self.space.names])
+        """Each rule's intercept and coefficients, in original units; from three arms, by arm."""
+        space, names = self.space, pd.Index(["intercept", *self.space.names])
+        if len(space.arms) > 2:
+            names = pd.MultiIndex.from_product([space.arms[1:], names], names=["arm", "name"])
+        return pd.DataFrame(
+            [space.to_original(x)[1:].ravel() for x in self.thetas], self.index, names
+        )
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """On the source: each rule's share treated, and its mean and worst case of effect × ±1."""
         problem, trial, rows = self.problem, self.effects.trial, []
-        effect = self.effects.held_out[trial.rows.searchsorted(problem.rows)]
-        scale = problem.weights @ np.abs(effect - self.grid.cost)
+        places = trial.rows.searchsorted(problem.rows)
+        net = self.grid.net(self.effects.gains[places], trial.costs[places])
+        second, best = np.sort(net, axis=1)[:, -2:].T
+        scale = problem.weights @ (best - second) or problem.weights @ np.ptp(net, axis=1)
         for theta, c in zip(self.thetas, self.c, strict=True):
             arms = problem.decide(theta)
             risks = [decision_risk(problem.tuned(c=radius), arms) for radius in (1.0, c)]
@@ -158,11 +169,41 @@ class RulePath:
         return int(places[np.argmin(risks)])
 
     def decision_function(self, X: Any) -> pd.DataFrame:
-        """Every rule's score for each patient: one column per rule."""
+        """Every rule's score for each patient: a column per rule, or per rule and arm."""
         encoding = self.effects.trial.encoding
         frame = as_frame(X, encoding.columns)
         features = self.space.mix(encoding.transform(frame)[0])
-        return pd.DataFrame(features @ self.thetas.T, frame.index, self.index)
+        if len(arms := self.space.arms) == 2:
+            return pd.DataFrame(features @ self.thetas.T, frame.index, self.index)
+        names = [(alpha, c, arm) for alpha, c in self.index for arm in arms]
+        scores = np.hstack([self.space.scores(features, theta) for theta in self.thetas])
+        return pd.DataFrame(
+            scores, frame.index, pd.MultiIndex.from_tuples(names, names=["alpha", "c", "arm"])
+        )
+
+    def predicted(self, target: Trial) -> Array:
+        """What each arm is predicted to give a target's rows over the first, net of its cost."""
+        gains = self.effects.predict(self.effects.trial.neutral(target.features))
+        return self.grid.net(gains, target.costs)
+
+
+def decide(space: RuleSpace, features: Array, thetas: Array) -> Index:
+    """The arm of each row of standardised `features`, with a column for each rule."""
+    mixed = space.mix(features)
+    return np.array([space.decide(mixed, theta) for theta in thetas]).T
+
+
+def about_mean(gains: Array) -> Array:
+    return gains - gains.mean(axis=1, keepdims=True)
+
+
+def with_costs(target: Trial, table: Any, cost: Any) -> Trial:
+    """The target with its own patients' costs, from the `table` that it was read from."""
+    try:
+        frame = as_frame(table, target.encoding.columns).iloc[target.rows]
+        return replace(target, costs=read_costs(cost, target.arms, frame))
+    except InputError as error:
+        raise InputError(f"In the target: {error}") from error
 
 
 def rough_search(engine: Engine, seed: int) -> Search:
@@ -198,6 +239,25 @@ def _raise_radius(
     return found
 
 
-def _portable(model: CrossFit) -> Callable[[Array], Array]:
-    """The model's predictions, as a function that pickles."""
-    return wrap_non_picklable_objects(model.predict)
+def _over_first(table: Array) -> Array:
+    return table - table[:, :1]
+
+
+def _predictor(trial: Trial, rewards: Rewards, folds: Index, seed: int) -> Callable[[Array], Array]:
+    """Each arm's gain over the first at new covariates, as a weighted sum of some models."""
+    gains, model = _over_first(rewards.means + trial.costs), rewards.outcome_model
+    if rewards.is_constant:
+        return lambda rows: np.tile(gains[0], (len(rows), 1))
+    is_pair = len(trial.arms) == 2
+    parts = _over_first(np.eye(len(trial.arms)))[1 if is_pair else 0 :]
+    if model is not None and is_pair:
+        fits = model.effects[1:]
+    elif model is not None and not np.ptp(model.propensity, axis=0).any():
+        fits, parts = model.effects, (1 - model.propensity[0, :, None]) * parts
+    else:
+        # Ready rewards say nothing of new rows, nor do leads that need each row's propensity.
+        learner = DefaultLearner(trial.neutral_features, folds, seed)
+        columns = gains[:, 1:] if is_pair else about_mean(gains)
+        fits = [learner.cross_fit(column, trial.weights) for column in columns.T]
+    models = [fit.predict for fit in fits]
+    return lambda rows: np.column_stack([predict(rows) for predict in models]) @ parts

@@ -49,8 +49,8 @@ class CalibrationTask:
     grid: Grid
     as_paper: bool
     seed: int
-    paths: dict[float, RulePath] = field(default_factory=dict)
-    """The paths traced so far, by the cost of treating. The real cost's comes first."""
+    paths: dict[tuple[float, ...], RulePath] = field(default_factory=dict)
+    """The paths traced so far, by a budget's prices. The one with none comes first."""
 
     @property
     def space(self) -> RuleSpace:
@@ -74,20 +74,23 @@ class CalibrationTask:
 
     def pricing(self) -> Pricing[CalibrationResult]:
         """A budget counts the target's patients, those without an outcome included."""
-        model, cost, target = self.model, self.grid.cost, self.model.comparison.target
+        model, target = self.model, self.model.comparison.target
         audience = target.features, target.weights
         if target.table is not None:
             audience = target.table.features(target.encoding), target.table.weights
         pooled = model.pooled.corrected(model.correction(None))
 
         def refit(prices: Array, _: CalibrationResult | None) -> CalibrationTask:
-            return replace(self, grid=replace(self.grid, cost=cost + prices[1] - prices[0]))
+            return replace(
+                self, grid=replace(self.grid, prices=tuple(prices.tolist()) if prices.any() else ())
+            )
 
         def risk(theta: Array) -> float:
-            return -float(pooled.values(theta[None], cost)[0])
+            return -float(pooled.values(theta[None], self.grid)[0])
 
         rewards = model.effects.rewards
-        scores = rewards.scores if rewards.is_constant and not model.has_outcomes else None
+        ranks_no_one = rewards.is_constant and not np.ptp(pooled.costs, axis=0).any()
+        scores = rewards.scores if ranks_no_one and not model.has_outcomes else None
         return Pricing(rewards.means, refit, risk, scores, audience)
 
     def _run(
@@ -95,16 +98,14 @@ class CalibrationTask:
     ) -> tuple[BsumRun, CalibrationResult, tuple[str, ...]]:
         """Choose under `engine`. The winner needs no search: only BSUM's end, under `last`."""
         effects, comparison = self.model.effects, self.model.comparison
-        if self.grid.cost not in self.paths:
-            self.paths[self.grid.cost] = trace_path(effects, self.grid, engine)
-        path, shift = self.paths[self.grid.cost], comparison.shift(self.grid.k)
+        if self.grid.prices not in self.paths:
+            self.paths[self.grid.prices] = trace_path(effects, self.grid, engine)
+        path, shift = self.paths[self.grid.prices], comparison.shift(self.grid.k)
         notes = (*effects.rewards.notes, *comparison.target.notes, *shift.notes)
         if self.as_paper:
             winner, account = judge_as_paper(self.model, path, shift)
         else:
-            fitter = CandidateFitter(
-                self.model, path, self.grid.cost, rough_search(engine, self.seed)
-            )
+            fitter = CandidateFitter(self.model, path, rough_search(engine, self.seed))
             winner, account = judge_held_out(fitter, shift)
             notes += self.model.wild_notes
         if not path.is_complete or engine.clock.has_used(JUDGING_SHARE):
@@ -119,12 +120,10 @@ class CalibrationTask:
             run = search.transfer(run, tuned(effects.problem(self.grid, len(effects.trial))))
         run = finish(run, search, Stopping())
         result = CalibrationResult(
-            *(
-                run.risk.problem.ambiguity,
-                winner.alpha,
-                effects.rewards.model,
-                effects.rewards.means,
-            ),
+            ambiguity=run.risk.problem.ambiguity,
+            alpha=winner.alpha,
+            effect_model=effects.rewards.model,
+            rewards=effects.rewards.means,
             path=next(iter(self.paths.values())),
             calibration=account,
         )
