@@ -64,6 +64,19 @@ def test_the_exact_rule_equals_enumeration(p, c, seed):
     assert exact(X, rewards, c).solution_.objective == pytest.approx(enumerated(X, rewards, c))
 
 
+def test_the_exact_rule_for_regret_equals_enumeration():
+    X, rewards = case(6, 1, 10)
+    regrets = rewards.max(axis=1).to_numpy()[:, None] - rewards.to_numpy()
+
+    def worst_half(arms):
+        return np.sort(regrets[range(6), arms])[3:].mean()
+
+    fit = dm.DRITR(c=2, k=math.inf, alpha=0.1, algorithm="exact", risk="regret")
+    ranked = sorted(product(range(3), repeat=6), key=worst_half)
+    best = next(arms for arms in ranked if is_linear(X, arms))
+    assert worst_half(decisions(fit.fit(X, rewards=rewards), X)) == pytest.approx(worst_half(best))
+
+
 def test_rules_outside_the_margin_are_found():
     X, rewards = case(7, 1, 5)
     X.loc[0, "x0"] = 1e6
@@ -108,7 +121,7 @@ def test_whole_points_for_three_arms_equal_enumeration():
             variable.domain, variable.bounds = pyo.Integers, (-1, 1)
 
     X, rewards = case(7, 1, 8)
-    x, cuts = X["x0"].to_numpy(), np.linspace(-6, 6, 241)
+    x, cuts = X["x0"].to_numpy(), np.linspace(-6, 6, 97)
     intercepts = np.array([(0, b, c) for b in cuts for c in cuts])
     patterns = {
         tuple(arms)

@@ -91,7 +91,7 @@ def test_models_of_three_arms_are_described_solved_and_saved(method, form, tmp_p
     dm.Instance.from_model(model).save(tmp_path / "model.json")
     direct, saved = dm.solve(model), dm.Instance.load(tmp_path / "model.json").solve()
     assert saved.solution.objective == pytest.approx(direct.solution.objective, abs=1e-4)
-    assert set(direct.predict(X)) == set(ARMS)
+    assert (saved.predict(X) == direct.predict(X)).all()
 
 
 @pytest.mark.parametrize("candidates", ["adapted", "paper"])
@@ -146,7 +146,7 @@ def test_a_censored_source_takes_only_the_targets_covariates():
     time, rows = np.exp(y / 2), {"status": np.arange(len(X)) % 5 > 0}
     fitted = fit("calibrated", X, time, arm, rows, horizon=1.3)
     assert regret(fitted, NEW) < 0.15
-    with pytest.raises(dm.InputError, match="censored outcome .* covariates alone"):
+    with pytest.raises(dm.InputError, match=r"censored outcome .* covariates alone"):
         fitted.calibrate(fitted.path_, X, target_y=time, target_treatment=arm)
     with pytest.raises(dm.InputError, match="other values of 'horizon'"):
         make("calibrated", horizon=1).calibrate(reference("calibrated").path_, X)

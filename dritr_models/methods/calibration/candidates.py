@@ -196,7 +196,7 @@ def target_propensity(target: Trial) -> Array:
 
 def _even_effect(gains: Array) -> Array:
     """Gains over the first arm, in coordinates that favour no arm."""
-    return np.linalg.solve(even_contrasts(gains.shape[1])[1:], gains[:, 1:].T).T
+    return np.linalg.solve(even_contrasts(gains.shape[1])[1:], gains[:, 1:].T).T.astype(float)
 
 
 @dataclass(frozen=True, eq=False)

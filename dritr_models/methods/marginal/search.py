@@ -92,7 +92,7 @@ def find_guide(
     for _ in range(2):
         passes = expit((ranks - shares[ordered.searchsorted(quantile)]) / _BLUR)
         surprise = passes - learner.cross_fit(passes, trial.weights).held_out
-        guide = np.linalg.solve(gram, design.weighted_sum(trial.weights * surprise))
+        guide = np.linalg.solve(gram, design.weighted_sum(trial.weights * surprise)).astype(float)
         quantile = max(quantile, criterion.quantile(space.decide(features, guide)))
     return guide
 

@@ -22,7 +22,7 @@ from dritr_models.core.errors import InputError, TimeLimitError
 from dritr_models.core.problems import RobustProblem
 from dritr_models.core.risk import RampRisk
 from dritr_models.core.solution import Solution, Status
-from dritr_models.core.space import RuleSpace
+from dritr_models.core.space import RuleSpace, against
 from dritr_models.data.trial import Trial
 from dritr_models.formulations.convex import build_majorant
 from dritr_models.formulations.editing import Scope
@@ -94,10 +94,12 @@ class QuantileTask:
 
     @cached_property
     def space(self) -> RuleSpace:
-        """In coordinates that ignore the arms' labels, and with them the search's random steps."""
-        space = self.trial.ridge_space
-        contrasts = space.contrasts[self._ranks]
-        return replace(space, contrasts=contrasts - contrasts[0])
+        """Each arm's lead over the largest, in order of size. No label then steers the search.
+
+        These contrasts are whole numbers, so not even their rounding depends on the arms' order.
+        """
+        contrasts = against(0, len(self.trial.arms))[self._ranks]
+        return replace(self.trial.ridge_space, contrasts=contrasts - contrasts[0])
 
     def solve(self, engine: Engine) -> Fit[QuantileResult]:
         step, notes = self._search(engine, self.algorithm), self.chance.notes
