@@ -38,7 +38,8 @@ _HOMES = {
     "evaluation.evaluation": ("cross_evaluate", "evaluate"),
     "evaluation.result": ("Evaluation",),
     "report.html": ("write_report",),
-    "algorithms.forms": ("solve",),
+    "exchange.solving": ("solve",),
+    "exchange.sequence": ("export_steps",),
     "algorithms.population": ("solve_worst_case",),
     "studies.runner": ("run_study",),
 }  # fmt: skip

@@ -1,8 +1,9 @@
 """BSUM for the DR-ITR: Algorithms 1 (k < ∞) and 2 (k = ∞) of Mo, Qi and Liu (2021)."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from dritr_models.core.arrays import Array
 from dritr_models.core.losses import HALF_RAMP
 from dritr_models.core.problems import ConvexProblem, Penalty, Quadratic, RobustProblem
 from dritr_models.core.risk import RampRisk
-from dritr_models.core.solution import Status
+from dritr_models.core.solution import Status, Step
 from dritr_models.formulations.convex import check_loss_kept
 from dritr_models.formulations.editing import Scope
 
@@ -34,7 +35,13 @@ class Stopping:
     accelerate: bool = True
     """Whether each majorant is taken after Newton steps on the risk itself."""
     through_model: bool = False
-    """Whether the last step must be a solver's answer, rather than a warm start that passes."""
+    """Whether every step must be a solver's answer, rather than a warm start that passes."""
+
+
+@dataclass(frozen=True)
+class MajorantStep(Step):
+    touches: Callable[[], RampRisk]
+    """The risk that the majorant touched, worked out afresh because it is large."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +57,8 @@ class BsumRun:
     explicit_rows: int = 0
     is_sound: bool = True
     """False if the descent leads to λ = 0, where the risk ignores the rule."""
+    steps: tuple[Step, ...] = ()
+    """The models that were solved, each with the number of its iteration."""
 
     @property
     def objective(self) -> float:
@@ -72,7 +81,15 @@ class BsumRun:
         ):
             kept -= 1
         history, anchors = earlier.history[:kept], earlier.anchors[:kept]
-        return replace(self, history=history + self.history, anchors=anchors + self.anchors)
+        steps = tuple(step for step in earlier.steps if step.iteration < kept)
+        steps += tuple(replace(step, iteration=kept + step.iteration) for step in self.steps)
+        return replace(
+            self,
+            point=replace(self.point, steps=steps),
+            history=history + self.history,
+            anchors=anchors + self.anchors,
+            steps=steps,
+        )
 
 
 def run_bsum(
@@ -84,12 +101,14 @@ def run_bsum(
 ) -> BsumRun:
     """Alternate the exact step in (η, λ) with a convex majorant, until neither descends."""
     run = BsumRun(start, RampRisk.at(problem, start.theta), (), (), Status.FEASIBLE)
-    through_model = not engine.condense or engine.scope >= Scope.ROWS
+    through_model = stopping.through_model or not engine.condense or engine.scope >= Scope.ROWS
     if engine.scope >= Scope.ROWS:
         check_loss_kept(engine.write(run.risk.majorant(), None))
     knots: list[Dual] | None = None
     for _ in range(stopping.iterations):
-        if stopping.accelerate and knots is None and run.risk.is_sound:
+        # The last run starts where Newton steps have already led.
+        is_fresh = stopping.through_model and not run.history
+        if stopping.accelerate and knots is None and run.risk.is_sound and not is_fresh:
             run = _accelerate(run, engine, stopping)
         if not run.risk.is_resolvable:
             return replace(run, is_sound=False)
@@ -105,7 +124,10 @@ def run_bsum(
             run = step
         if engine.clock.has_used():
             return _finish(run, engine, stopping, Status.TIME_LIMIT)
-        if descent > max(stopping.tolerance, rounding):
+        # A majorant's step can be short far from the end, so only Newton steps can tell.
+        if descent > max(stopping.tolerance, rounding) or (
+            is_fresh and stopping.accelerate and run.history
+        ):
             knots = None
             continue
         if knots is None:
@@ -145,10 +167,19 @@ def _majorant_step(run: BsumRun, anchor: RampRisk, engine: Engine, through_model
         point = descent.point
     point = replace(point, penalty=point.penalty * majorant.unit)
     risk = RampRisk.at(anchor.problem, point.theta, anchor.dual.eta)
-    step = BsumRun(
-        point, risk, (risk.value + point.penalty,), (anchor.theta,), run.status, explicit_rows
+    solved = point.steps if explicit_rows else ()
+    touches = partial(_risk_with, anchor.problem, anchor.theta, anchor.dual)
+    steps = tuple(
+        MajorantStep(0, "majorant", x.rows, x.solver, x.objective, x.seconds, touches)
+        for x in solved
     )
+    history = (risk.value + point.penalty,)
+    step = BsumRun(point, risk, history, (anchor.theta,), run.status, explicit_rows, steps=steps)
     return step.after(run)
+
+
+def _risk_with(problem: RobustProblem, theta: Array, dual: Dual) -> RampRisk:
+    return replace(RampRisk.at(problem, theta), dual=dual)
 
 
 def _rescaled(majorant: ConvexProblem, margin: Array) -> ConvexProblem:

@@ -12,16 +12,20 @@ from dritr_models.algorithms.newton import Descent
 from dritr_models.algorithms.warm_start import nearest, refine, subsample, warm_start
 from dritr_models.backends.catalogue import choose_solver
 from dritr_models.backends.matrix import read_model
-from dritr_models.core.arrays import Index, weighted_quantile
+from dritr_models.core.arrays import Array, Index, weighted_quantile
 from dritr_models.core.errors import UnboundedError
 from dritr_models.core.losses import Loss
 from dritr_models.core.problems import ConvexProblem
-from dritr_models.core.solution import Status
+from dritr_models.core.solution import Status, Step
 from dritr_models.formulations.editing import Scope
 
 _FOLDING_ERROR = 1e-10
 """The error that folding may leave, relative to the objective."""
 _HUBER_EFFICIENCY, _NORMAL_MAD = 1.345, 0.6745
+_COLLAPSED = 1e-7
+"""A δ this small, in robust SDs of the outcome, is a solver's rounding."""
+_WHOLE_PRECISION, _MOST_WHOLE_MODELS = 1e-5, 30
+"""A solver gives residuals to about this share of δ, and each round costs a full model."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +44,22 @@ def solve_convex(
     problem: ConvexProblem, engine: Engine, start: Iterate | Descent[Pieces] | None = None
 ) -> ConvexFit:
     """The optimum of `problem` under the engine's edits, as a solver's answer to its model."""
+    steps: list[Step] = []
+    fit = _solve_widening(problem, engine, start, steps)
+    numbered = tuple(replace(step, iteration=j) for j, step in enumerate(steps))
+    return replace(fit, point=replace(fit.point, steps=numbered))
+
+
+def _solve_widening(
+    problem: ConvexProblem,
+    engine: Engine,
+    start: Iterate | Descent[Pieces] | None,
+    steps: list[Step],
+) -> ConvexFit:
     if not isinstance(start, Descent):
         start = warm_start(problem, engine.up_to(Scope.SCORES), start)
     if not engine.condense or engine.scope > Scope.RULE:
-        return _solve_whole(problem, engine, start.point)
+        return _solve_whole(problem, engine, start.point, steps)
     pieces = start.local
     explicit = _near_rows(pieces)
     best: ConvexFit | None = None
@@ -74,6 +90,7 @@ def solve_convex(
         fit = ConvexFit(point, reached.value + point.penalty, len(explicit), ())
         best = fit if best is None or fit.objective < best.objective else best
         history += (best.objective,)
+        steps += [replace(step, objective=problem.unit * best.objective) for step in point.steps]
         if searched and not searched.converged:
             return _out_of_time(best, history)
         if errors.sum() <= _FOLDING_ERROR * max(abs(fit.objective), 1e-3):
@@ -85,7 +102,7 @@ def solve_convex(
         explicit = np.union1d(explicit, worst)
         if len(strays) > room:
             explicit = np.union1d(explicit, _near_rows(pieces, len(explicit)))
-    return _solve_whole(problem, engine, best.point if best else start.point)
+    return _solve_whole(problem, engine, best.point if best else start.point, steps)
 
 
 def _near_rows(pieces: Pieces, at_least: int = 0) -> Index:
@@ -121,8 +138,11 @@ def _pinning_rows(pieces: Pieces, tied: Index, wanted: int) -> Index:
     return np.unique(np.concatenate(chosen))
 
 
-def _solve_whole(problem: ConvexProblem, engine: Engine, start: Iterate) -> ConvexFit:
+def _solve_whole(
+    problem: ConvexProblem, engine: Engine, start: Iterate, steps: list[Step]
+) -> ConvexFit:
     point = engine.solve(engine.write(problem, start.theta))
+    steps += point.steps
     objective = problem.fit_value(point.theta) + point.penalty
     return ConvexFit(point, objective, len(problem.rows), (objective,))
 
@@ -141,18 +161,17 @@ def tune_huber(
     This is the rule of R's ``MASS::rlm``. The δ of `problem` is ignored. None if δ collapses
     toward zero, as it can when half of the outcomes are equal.
     """
-    engine = engine.up_to(Scope.SCORES)
+    if engine.scope > Scope.SCORES:
+        return _tune_whole(problem, engine)
     sample, curvature = subsample(problem), Curvature(problem)
     rough = tune_huber(sample, engine, precision=1e-2) if sample else None
     first = Loss.squared() if rough is None else Loss.huber(rough[0])
     start = Iterate(np.zeros(problem.design.width)) if rough is None else rough[1].point
     descent = refine(replace(problem, loss=first), engine, start, curvature, tolerance=1e-6)
-    weights = problem.weights if np.ptp(problem.weights) else None
     deltas: list[float] = []
     for _ in range(200):
-        scale = weighted_quantile(np.abs(descent.local.residual), 0.5, weights) / _NORMAL_MAD
-        delta = _HUBER_EFFICIENCY * scale
-        if delta < 1e-7:
+        delta = _delta_of(problem, descent.local.residual)
+        if delta < _COLLAPSED:
             return None
         if deltas and abs(delta - deltas[-1]) <= precision * delta:
             return deltas[-1], descent
@@ -161,3 +180,24 @@ def tune_huber(
         descent = refine(problem, engine, descent.point, curvature, tolerance=tolerance)
     still_falling = deltas[-1] < 0.99 * deltas[-20]
     return None if still_falling else (deltas[-1], descent)
+
+
+def _tune_whole(problem: ConvexProblem, engine: Engine) -> tuple[float, Descent[Pieces]] | None:
+    """The same fixed point under edits of the loss or its rows, which only a full model holds."""
+    if (tuned := tune_huber(problem, engine.up_to(Scope.SCORES))) is None:
+        return None
+    following, point = tuned[0], tuned[1].point
+    for _ in range(_MOST_WHOLE_MODELS):
+        delta, problem = following, replace(problem, loss=Loss.huber(following))
+        point = engine.solve(engine.write(problem, point.theta))
+        following = _delta_of(problem, problem.residual(point.theta))
+        if following < _COLLAPSED:
+            return None
+        if abs(following - delta) <= _WHOLE_PRECISION * delta or engine.clock.has_used():
+            break
+    return delta, Descent(point, Pieces.at(problem, Curvature(problem), point.theta), True)
+
+
+def _delta_of(problem: ConvexProblem, residual: Array) -> float:
+    weights = problem.weights if np.ptp(problem.weights) else None
+    return _HUBER_EFFICIENCY * (weighted_quantile(np.abs(residual), 0.5, weights) / _NORMAL_MAD)

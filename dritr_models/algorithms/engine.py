@@ -1,24 +1,28 @@
 """One fit's edits, solver and clock, applied to every model that the fit builds."""
 
 import math
-import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
 
-from dritr_models.backends.catalogue import Solver, find_solver
+from dritr_models.backends.catalogue import Option, Solver, find_solver
 from dritr_models.backends.matrix import MatrixForm, read_model
 from dritr_models.backends.verified import CheckedResult, solve_form
 from dritr_models.core.arrays import Array
 from dritr_models.core.checks import check_flag, check_number
 from dritr_models.core.errors import EditError
 from dritr_models.core.problems import ConvexProblem
+from dritr_models.core.solution import Step
 from dritr_models.core.space import RuleSpace
 from dritr_models.formulations.convex import build_convex, start_convex
 from dritr_models.formulations.editing import Edit, Scope, apply_edits, as_edits, scopes_of
+from dritr_models.formulations.history import has_edited_loss
+from dritr_models.formulations.ordered_sets import check_switches
+from dritr_models.formulations.patient_data import PatientData, add_data
 from dritr_models.formulations.rule_block import named_arms, rule_sizes, rule_variables
 
 _LAST_CHANCE_SECONDS = 1.0
@@ -35,6 +39,9 @@ class Iterate:
     original: Array | None = None
     """Each arm's intercept and coefficients in the user's units, exactly as a model holds them."""
     answer: CheckedResult | None = None
+    steps: tuple[Step, ...] = ()
+    """The models that were solved on the way here."""
+    is_loss_edited: bool = False
 
 
 @dataclass
@@ -66,18 +73,22 @@ class Engine:
     solver: Solver | None = None
     condense: bool = True
     clock: Clock = field(default_factory=Clock)
+    data: Callable[[], PatientData] | None = None
+    """It is called only for a model that names its patients, which a condensed one does not."""
 
     @classmethod
     def configure(
         cls,
-        solver: "str | os.PathLike[str] | Solver" = "auto",
+        solver: Any = "auto",
         time_limit: float | None = None,
         condense: bool = True,
+        solver_options: Mapping[str, Option] | None = None,
+        verbose: bool = False,
     ) -> "Engine":
         """An engine with no edits, whose clock starts now."""
         limit = None if time_limit is None else check_number("time_limit", time_limit, above=0)
         return cls(
-            solver=find_solver(solver),
+            solver=find_solver(solver, solver_options, verbose),
             condense=check_flag("condense", condense),
             clock=Clock(limit),
         )
@@ -85,7 +96,7 @@ class Engine:
     def with_edits(self, edits: Edit | Iterable[Edit] | None, space: RuleSpace) -> "Engine":
         """This engine with `edits` in place of its own."""
         listed = as_edits(edits)
-        return replace(self, edits=listed, scopes=tuple(scopes_of(listed, space)))
+        return replace(self, edits=listed, scopes=tuple(scopes_of(listed, space, self.data)))
 
     def plus(self, edit: Edit, space: RuleSpace) -> "Engine":
         return self.with_edits((*self.edits, edit), space)
@@ -106,6 +117,8 @@ class Engine:
                 "BSUM's majorant they are constants. Use DRITR(algorithm='joint'), or "
                 "algorithm='exact' for an edit on treat."
             )
+        if self.data is not None and "score" in vars(model):
+            add_data(model, self.data())
         apply_edits(model, self.edits)
         return model
 
@@ -114,7 +127,7 @@ class Engine:
     ) -> Iterate:
         """Solve an edited model with the user's solver. A Newton step may overshoot a big-M."""
         form = form or read_model(model)
-        answer = solve_form(model, form, self.solver, self.clock.for_solver())
+        answer = solve_form(model, form, self.solver, self.clock.for_solver(), priced=not is_step)
         self.clock.in_solvers += answer.seconds
         point = read_point(model, form, answer, whole_objective=self.scope >= Scope.ROWS)
         if not is_step:
@@ -162,7 +175,9 @@ def read_point(
         penalty = answer.objective / origin.unit - origin.problem.fit_value(theta)
     else:
         penalty = pyo.value(model.penalty) / origin.unit
-    return Iterate(theta, penalty, original, answer)
+    step = Step(0, origin.form, len(model.rows), answer.solver, answer.objective, answer.seconds)
+    is_loss_edited = "score" in vars(model) and has_edited_loss(model)
+    return Iterate(theta, penalty, original, answer, (step,), is_loss_edited)
 
 
 def _clear_of_zero(model: pyo.ConcreteModel, theta: Array, original: Array) -> None:
@@ -191,6 +206,7 @@ def _tidy(variable: pyo.Var, size: float, *, rounded: bool) -> float:
 
 
 def check_big_m(model: pyo.ConcreteModel, theta: Array) -> None:
+    check_switches(model)
     slopes = model.origin.space.by_arm(theta)[:, 1:]
     for block in model.component_map(pyo.Block).values():
         if "big_m" in vars(block) and (abs(slopes) >= 0.999 * block.big_m.value).any():

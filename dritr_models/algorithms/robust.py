@@ -19,6 +19,8 @@ ROUGH = Stopping(tolerance=1e-5, iterations=30)
 """Enough to compare starts, penalties and radii."""
 _RADIUS_STEP = 1.6
 _ROUNDING_SLOPE = 1e-5
+_CLEAR = 1e-7
+"""Two runs whose objectives differ by less are equally good."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,16 +86,25 @@ class Search:
         return self.continue_to(problem.ambiguity.c, attempt)
 
     def finish(self, run: BsumRun, stopping: Stopping) -> BsumRun:
-        """Converge from `run`, ending on a solver's answer. Lower c while that leads to λ = 0."""
+        """The run that gives the rule: each of its iterations is a model for the user's solver.
+
+        It retraces `run` from its first majorant, and converges. Failing that it starts where `run`
+        ended, and lowers c while that leads to λ = 0.
+        """
         problem, stopping = run.risk.problem, replace(stopping, through_model=True)
+        is_modelled = len({step.iteration for step in run.steps}) == len(run.history)
+        # Under edits, retracing would repeat searches over integers for no better rule.
+        retraces = not (is_modelled or (self.engine.edits and stopping.accelerate))
+        if retraces and run.is_sound and self.engine.clock.limit is None:
+            final = replace(self, stopping=stopping).run(problem, run.anchors[0])
+            if final.is_sound and final.risk.is_sound and final.objective < run.objective + _CLEAR:
+                return final
         while True:
             final = run_bsum(problem, run.point, self.engine, stopping, self.rng)
             if final.is_sound and final.risk.is_sound:
                 break
             problem = problem.tuned(c=final.c**0.8 if final.c > 1.05 else 1.0)
-        if problem is not run.risk.problem:
-            return final
-        return final.after(run)
+        return final.after(run) if is_modelled and problem is run.risk.problem else final
 
     def _best(
         self, problem: RobustProblem, starts: Sequence[Array], best: BsumRun | None = None
@@ -105,7 +116,7 @@ class Search:
             # A later start must be clearly better, or rounding would decide between equals.
             if best is None or (run.is_sound, best.objective) > (
                 best.is_sound,
-                run.objective + 1e-7,
+                run.objective + _CLEAR,
             ):
                 best = run
         assert best is not None

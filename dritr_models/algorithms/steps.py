@@ -123,7 +123,9 @@ def _model_step(
     if relax:
         form = replace(form, integer=np.zeros_like(form.integer))
     # The user's solver has the last word on the rule, but may not handle the class of a step.
-    if engine.solver is not None and form.model_class not in engine.solver.classes:
+    # Under "auto", options are meant for the solver that has that word.
+    solver = engine.solver
+    if solver and (solver.interface == "auto" or form.model_class not in solver.classes):
         engine = replace(engine, solver=None)
     return engine.solve(model, form, is_step=True)
 

@@ -4,18 +4,20 @@ import os
 import shutil
 import sys
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
+import numpy as np
 import pydantic
 
 from dritr_models.backends.report import PROCESS_LOCK
 from dritr_models.backends.tolerances import BARRIER_GAP, NOISE, SEARCH_GAP
-from dritr_models.core.checks import listing
+from dritr_models.core.checks import check_flag, listing
 from dritr_models.core.errors import InputError, SolverError
 from dritr_models.files.documents import explain_invalid
 
@@ -58,6 +60,10 @@ class Solver:
     """An executable's name or path."""
     options: Mapping[str, Option] = field(default_factory=dict)
     time_option: str | None = None
+    verbose: bool = False
+    """Whether its log is printed as it is written."""
+    own: Any = None
+    """The user's own Pyomo solver object, which is then called in place of a new one."""
 
     @property
     def ordered_classes(self) -> list[str]:
@@ -74,6 +80,8 @@ class Solver:
 
     @property
     def is_installed(self) -> bool:
+        if self.own is not None:
+            return bool(self.own.available(exception_flag=False))
         if self.program:
             return self.executable is not None
         return _has_module(self.module) if self.module else _pyomo_finds(self.interface)
@@ -93,9 +101,11 @@ KNOWN = {
         Solver("scip", "scip", _ALL, "pip install pyscipopt (the scip extra)", module="pyscipopt",
                options={"limits/gap": SEARCH_GAP}),
         Solver("gurobi", "gurobi_direct", _QUADRATIC, "pip install gurobipy", module="gurobipy",
-               options={"MIPGap": SEARCH_GAP, "BarConvTol": BARRIER_GAP}, time_option="TimeLimit"),
+               options={"MIPGap": SEARCH_GAP, "BarConvTol": BARRIER_GAP, "BarQCPConvTol": NOISE},
+               time_option="TimeLimit"),
         Solver("cplex", "cplex_direct", _QUADRATIC, "pip install cplex", module="cplex",
-               options={"mip_tolerances_mipgap": SEARCH_GAP, "barrier_convergetol": BARRIER_GAP},
+               options={"mip_tolerances_mipgap": SEARCH_GAP, "barrier_convergetol": BARRIER_GAP,
+                        "barrier_qcpconvergetol": NOISE},
                time_option="timelimit"),
         Solver("xpress", "xpress_direct", _QUADRATIC, "pip install xpress", module="xpress",
                options={"miprelstop": SEARCH_GAP}, time_option="timelimit"),
@@ -103,6 +113,8 @@ KNOWN = {
 }  # fmt: skip
 """In the order that "auto" tries them."""
 
+_AUTO = Solver("auto", "auto", _ALL)
+"""It carries options and `verbose` to whichever solver is chosen."""
 _OTHER_CLASSES = {
     **dict.fromkeys(("glpk", "cbc", "appsi_cbc", "appsi_highs"), frozenset({"LP", "MILP"})),
     **dict.fromkeys(("conopt", "snopt", "minos", "cyipopt"), _CONTINUOUS),
@@ -118,16 +130,37 @@ class _Profile(pydantic.BaseModel, extra="forbid"):
     options: dict[str, Option] = {}
 
 
-def find_solver(name: "str | os.PathLike[str] | Solver") -> Solver | None:
-    """The solver for a name or a TOML profile; None for "auto"."""
-    if isinstance(name, Solver):
-        return name
-    if not isinstance(name, str | os.PathLike):
-        raise InputError(f"solver must be a name or the path of a TOML profile; got {name!r}.")
-    text = os.fspath(name)
-    if text.lower().endswith(".toml"):
-        return _load_profile(Path(text))
-    return None if text.lower() == "auto" else _by_name(text)
+def find_solver(
+    given: Any, options: Mapping[str, Option] | None = None, verbose: bool = False
+) -> Solver:
+    """The solver for a name, a TOML profile or a Pyomo solver object, with `options` on top."""
+    if isinstance(given, Solver):
+        solver = given
+    elif not isinstance(given, str | os.PathLike):
+        solver = _from_object(given)
+    elif (text := os.fspath(given)).lower().endswith(".toml"):
+        solver = _load_profile(Path(text))
+    else:
+        solver = _AUTO if text.lower() == "auto" else _by_name(text)
+    return replace(
+        solver,
+        options={**solver.options, **_check_options(options)},
+        verbose=check_flag("verbose", verbose) or solver.verbose,
+    )
+
+
+def read_options(settings: Iterable[str]) -> dict[str, Option]:
+    """Options typed as NAME=VALUE. A value is a number, true or false if it reads as one."""
+    options: dict[str, Option] = {}
+    for setting in settings:
+        name, equals, text = map(str.strip, setting.partition("="))
+        if not (name and equals and text):
+            raise InputError(f"A solver option is written NAME=VALUE; got {setting!r}.")
+        options[name] = {"true": True, "false": False}.get(text.lower(), text)
+        for kind in (float, int):
+            with suppress(ValueError):
+                options[name] = kind(text)
+    return options
 
 
 def choose_solvers(wanted: Solver | None, model_class: str, *, kinked: bool) -> list[Solver]:
@@ -136,19 +169,23 @@ def choose_solvers(wanted: Solver | None, model_class: str, *, kinked: bool) -> 
     SCIP goes first on a `kinked` model, because interior-point solvers stall at a kink.
     """
     first = choose_solver(wanted, model_class)
-    if wanted is not None or model_class in ("LP", "QP"):  # those need HiGHS's proof in any case
+    wanted = wanted or _AUTO
+    # Options mean nothing to a second solver, and an LP or QP needs HiGHS's proof in any case.
+    if wanted.interface != "auto" or wanted.options or model_class in ("LP", "QP"):
         return [first]
     able = [x for x in KNOWN.values() if model_class in x.classes and x.is_installed]
+    able = [replace(solver, verbose=wanted.verbose) for solver in able]
     return sorted(able, key=lambda solver: kinked and solver.name != "scip")
 
 
 def choose_solver(wanted: Solver | None, model_class: str) -> Solver:
     """The wanted solver if it can solve this class of model, or else the first one that can."""
     able = [solver for solver in KNOWN.values() if model_class in solver.classes]
-    if wanted is None:
+    wanted = wanted or _AUTO
+    if wanted.interface == "auto":
         for solver in able:
             if solver.is_installed:
-                return solver
+                return find_solver(solver, wanted.options, wanted.verbose)
         raise MissingSolverError(
             f"This model is of class {model_class}, and no installed solver handles that. "
             f"Install {able[0].name}: {able[0].install}"
@@ -173,6 +210,41 @@ def _by_name(name: str) -> Solver:
     family = next((solver for solver in KNOWN.values() if solver.name in name.lower()), None)
     # An unknown solver may try any class, because its answer is checked like every other.
     return Solver(name, name, _OTHER_CLASSES.get(name, family.classes if family else _ALL))
+
+
+def _from_object(own: Any) -> Solver:
+    if isinstance(own, type) or not (hasattr(type(own), "solve") and hasattr(own, "set_options")):
+        raise InputError(
+            "solver must be a name, the path of a TOML profile, or a solver object from "
+            f"pyomo.environ.SolverFactory; got {own!r}."
+        )
+    name = str(getattr(own, "name", None) or type(own).__name__).lower()
+    known = next((solver for solver in KNOWN.values() if solver.name in name), None)
+    family = known or _by_name(name)
+    # The package's settings are spelled for the interface that it would have used.
+    is_usual = family.name in ("ipopt", "gurobi", "xpress") or "cplexdirect" in name
+    usual = {k: x for k, x in family.options.items() if is_usual and k not in own.options}
+    return Solver(
+        family.name,
+        f"pyomo:{name}",
+        family.classes,
+        options=usual,
+        time_option=family.time_option if is_usual else None,
+        own=own,
+    )
+
+
+def _check_options(options: Any) -> dict[str, Option]:
+    if options is None:
+        return {}
+    if isinstance(options, Mapping):
+        plain = {k: x.item() if isinstance(x, np.generic) else x for k, x in options.items()}
+        if all(isinstance(k, str) and isinstance(x, Option) for k, x in plain.items()):
+            return plain
+    raise InputError(
+        "solver_options must be a dict of the solver's own option names, each with a number, a "
+        f"word, True or False; got {options!r}."
+    )
 
 
 def _load_profile(path: Path) -> Solver:

@@ -4,6 +4,7 @@ import io
 import math
 import os
 import re
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,12 @@ import numpy as np
 import pyomo.environ as pyo
 from pyomo.common.env import CtypesEnviron
 from pyomo.common.log import LoggingIntercept
-from pyomo.common.tee import capture_output
+from pyomo.common.tee import TeeStream, capture_output
 from pyomo.solvers.plugins.solvers.ASL import ASL
 from pyomo.solvers.plugins.solvers.IPOPT import IPOPT
 
 from dritr_models.backends.catalogue import Solver
+from dritr_models.backends.cones import write_cones
 from dritr_models.backends.matrix import MatrixForm
 from dritr_models.backends.report import PROCESS_LOCK, SolverReport, Termination
 from dritr_models.core.arrays import Array
@@ -45,18 +47,22 @@ def run_external(
 ) -> SolverReport:
     """Solve a scaled copy of `model`, so that a failure leaves the model as it was."""
     copy, variables = _scaled_copy(model, form, start)
+    write_cones(copy, form.cones.values(), variables, smooth="NLP" in solver.classes)
     warm = start is not None and bool(np.isfinite(start[form.integer]).any())
     log, began = io.StringIO(), time.perf_counter()
     try:
         with (
             PROCESS_LOCK,
             LoggingIntercept(log, "pyomo"),
-            capture_output(log, capture_fd=True),
+            capture_output(TeeStream(log, sys.stdout) if solver.verbose else log, capture_fd=True),
             CtypesEnviron(**_library_path(solver)),
         ):
             results = _call(solver, copy, seconds, warm)
             spent = time.perf_counter() - began
-            solved = len(results.solution) > 0 and results.solver.status != "error"
+            # CPLEX calls a node limit an error, but hands over its best point.
+            solved = len(results.solution) > 0 and (
+                results.solver.status != "error" or len(results.solution(0).variable) > 0
+            )
             if solved:
                 results.solver.status = pyo.SolverStatus.ok  # or Pyomo will not load an incumbent
                 copy.solutions.load_from(results)
@@ -80,19 +86,29 @@ def run_external(
 
 def _call(solver: Solver, model: pyo.ConcreteModel, seconds: float | None, warm: bool) -> Any:
     where = {"executable": solver.executable} if solver.program else {}
-    interface = pyo.SolverFactory(solver.interface, **where)
-    for name, value in solver.options.items():
-        interface.options[name] = value
+    interface = pyo.SolverFactory(solver.interface, **where) if solver.own is None else solver.own
+    options, before = dict(solver.options), dict(interface.options.items())
     arguments: dict[str, Any] = dict(NL_OPTIONS) if isinstance(interface, ASL | IPOPT) else {}
     if seconds is not None and solver.time_option:
-        interface.options[solver.time_option] = seconds
+        options[solver.time_option] = seconds
     elif seconds is not None:
         arguments["timelimit"] = math.ceil(seconds)
     if warm and "warmstart_discrete_vars" in getattr(interface, "config", ()):
         interface.config.warmstart_discrete_vars = True
     elif warm and getattr(interface, "warm_start_capable", bool)():
         arguments["warmstart"] = True
-    return interface.solve(model, load_solutions=False, tee=True, **arguments)
+    try:
+        for name, value in options.items():
+            interface.options[name] = value
+        if hasattr(interface, "set_instance"):  # a persistent solver would keep its last model
+            interface.set_instance(model)
+        return interface.solve(model, load_solutions=False, tee=True, **arguments)
+    finally:  # the user's own object keeps the options that it came with
+        for name in options:
+            if name in before:
+                interface.options[name] = before[name]
+            elif name in interface.options:
+                del interface.options[name]
 
 
 def _scaled_copy(
@@ -103,10 +119,13 @@ def _scaled_copy(
     copy = model.clone(memo)
     variables = [memo[id(variable)] for variable in form.variables]
     rows = [*form.constraints, *form.nonlinear_constraints]
-    wanted = {id(memo[id(row)]) for row in rows}
-    for row in copy.component_data_objects(pyo.Constraint, active=True):
+    wanted = {id(memo[id(row)]) for row in rows if id(row) not in form.cones}
+    for row in copy.component_data_objects((pyo.Constraint, pyo.SOSConstraint), active=True):
         if id(row) not in wanted:
             row.deactivate()
+    for suffix in list(copy.component_objects(pyo.Suffix)):
+        if suffix.import_enabled():  # shadow prices are worked out alike for every solver
+            suffix.parent_block().del_component(suffix)
     copy.scaling_factor = factors = pyo.Suffix(direction=pyo.Suffix.LOCAL)
     for variable, size in zip(variables, form.column_scale.tolist(), strict=True):
         if size != 1:

@@ -47,7 +47,11 @@ _LARGE = 100_000
 
 
 def run_highs(
-    form: MatrixForm, options: Mapping[str, Option], seconds: float | None, start: Array | None
+    form: MatrixForm,
+    options: Mapping[str, Option],
+    seconds: float | None,
+    start: Array | None,
+    verbose: bool = False,
 ) -> SolverReport:
     """Solve once, with a new solver object: HiGHS keeps options and adds up time across solves."""
     with _ONE_AT_A_TIME, _deferred_interrupt() as pressed:
@@ -59,6 +63,8 @@ def run_highs(
             if highs.setOptionValue(name, value) != highspy.HighsStatus.kOk:
                 raise SolverError(f"HiGHS has no option {name!r} that takes {value!r}.")
         highs.cbLogging.subscribe(lambda event: lines.append(event.message))
+        if verbose:
+            highs.cbLogging.subscribe(lambda event: print(event.message, end="", flush=True))
         origin = np.zeros(len(form.cost))
         if start is not None and form.hessian is not None:
             origin = np.where(np.isinf(form.lower) & np.isinf(form.upper), np.nan_to_num(start), 0)

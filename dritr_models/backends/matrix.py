@@ -1,7 +1,7 @@
 """A Pyomo model read into scaled arrays: to classify it, to hand it to HiGHS, to check answers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,15 +13,17 @@ from pyomo.core.expr.visitor import identify_variables
 from pyomo.repn import generate_standard_repn
 from scipy import sparse
 
+from dritr_models.backends.cones import Cone, find_cone
 from dritr_models.backends.row_sizes import natural_size
 from dritr_models.backends.tolerances import NOISE
 from dritr_models.core.arrays import Array, Mask
 from dritr_models.core.errors import EditError
+from dritr_models.formulations.ordered_sets import write_switches
 from dritr_models.formulations.rule_block import check_definitions, rule_sizes, rule_variables
 
 _KNOWN_TYPES = {
     pyo.Block, pyo.Set, pyo.RangeSet, pyo.SetOf, pyo.Param, pyo.Var, pyo.Expression,
-    pyo.Constraint, pyo.Objective, pyo.Suffix, pyo.BooleanVar,
+    pyo.Constraint, pyo.Objective, pyo.Suffix, pyo.BooleanVar, pyo.SOSConstraint,
 }  # fmt: skip
 _LARGEST_COEFFICIENT = 1e15
 """HiGHS drops rows in silence beyond this."""
@@ -53,10 +55,12 @@ class MatrixForm:
     nonlinear_scale: list[float]
     continuous_class: str
     """"LP", "QP" or "QCQP", all convex, or else "NLP"."""
+    cones: dict[int, Cone] = field(default_factory=dict)
+    """The nonlinear constraints that are second-order cones, by the constraint's id."""
 
     @property
     def model_class(self) -> str:
-        return "MI" * bool(self.integer.any()) + self.continuous_class
+        return f"MI{self.continuous_class}" if self.integer.any() else self.continuous_class
 
     @property
     def is_convex(self) -> bool:
@@ -86,7 +90,12 @@ class MatrixForm:
             np.maximum(self.row_lower - activity, activity - self.row_upper) / (1 + abs(activity)),
             np.maximum(self.lower - x, x - self.upper) / (1 + abs(x)),
             abs(x - x.round())[self.integer],
-            [-row.slack() / (1 / scale + abs(pyo.value(row.body))) for row, scale in nonlinear],
+            [cone.breach(x) for cone in self.cones.values()],
+            [
+                -row.slack() / (1 / scale + abs(pyo.value(row.body)))
+                for row, scale in nonlinear
+                if id(row) not in self.cones
+            ],
         ]
         return float(np.nan_to_num(np.concatenate([[0.0], *breaches]), nan=np.inf).max())
 
@@ -100,6 +109,7 @@ def read_model(model: pyo.ConcreteModel, objective_scale: float | None = None) -
     with PauseGC():
         origin = getattr(model, "origin", None)
         _check_components(model)
+        write_switches(model)
         reader = _Reader()
         objective = _only_objective(model)
         repn = generate_standard_repn(objective.expr, quadratic=True)
@@ -111,11 +121,13 @@ def read_model(model: pyo.ConcreteModel, objective_scale: float | None = None) -
             reader.columns_of(repn.nonlinear_vars)
         for component in model.component_objects(pyo.Constraint, active=True):
             if origin is None or component is not model.tie:
-                kinds |= {reader.add(row) for row in component.values() if row.active}
+                for row in component.values():
+                    if row.active:
+                        reader.add(row)
         units = {}
         if origin is not None:
             check_definitions(model)
-            units = _add_ties(reader, model)
+            units = _add_ties(reader, model) | _residual_sizes(reader, model)
         scale = objective.sense * (objective_scale or (origin.solver_scale if origin else 1.0))
         return _assemble(reader, model, units, objective, scale, repn, costs, pairs, kinds)
 
@@ -128,6 +140,8 @@ class _Reader:
         self.column: dict[int, int] = {}
         self.rows: list[Any] = []
         self.nonlinear: list[Any] = []
+        self.not_convex: set[int] = set()
+        """The ids of the nonlinear rows that are not convex quadratics."""
         self.sides: list[tuple[float, float]] = []
         self.starts, self.indices, self.values = [0], list[int](), list[float]()
 
@@ -140,8 +154,7 @@ class _Reader:
                     self.variables.append(variable)
             return self.columns_of(variables)
 
-    def add(self, row: Any) -> str:
-        """Read one constraint, and return the class of model that it calls for."""
+    def add(self, row: Any) -> None:
         lower, body, upper = row.to_bounded_expression(evaluate_bounds=True)
         constant = 0.0
         if type(body) is LinearExpression and set(map(type, body.args)) == {MonomialTermExpression}:
@@ -151,7 +164,9 @@ class _Reader:
             if not repn.is_linear():
                 self.nonlinear.append(row)
                 self.columns_of(list(identify_variables(body, include_fixed=False)))
-                return "QCQP" if _is_convex_row(repn, lower, upper) else "NLP"
+                if not _is_convex_row(repn, lower, upper):
+                    self.not_convex.add(id(row))
+                return
             values, variables, constant = repn.linear_coefs, repn.linear_vars, repn.constant
         self.indices += self.columns_of(variables)
         self.values += values
@@ -163,7 +178,6 @@ class _Reader:
                 np.inf if upper is None else upper - constant,
             )
         )
-        return "LP"
 
 
 def _add_ties(reader: _Reader, model: pyo.ConcreteModel) -> dict[int, float]:
@@ -178,6 +192,16 @@ def _add_ties(reader: _Reader, model: pyo.ConcreteModel) -> dict[int, float]:
             reader.add(tie)
             units[reader.column[id(variable)]] = 1.0 if variable.is_integer() else size
     return units
+
+
+def _residual_sizes(reader: _Reader, model: pyo.ConcreteModel) -> dict[int, float]:
+    """The natural size of the residuals' parts, which are in the outcome's units."""
+    return {
+        reader.column[id(variable)]: size
+        for name, sizes in model.origin.sizes.items()
+        for variable, size in zip(model.component(name).values(), sizes, strict=False)
+        if id(variable) in reader.column and not variable.is_integer()
+    }
 
 
 def _assemble(
@@ -230,6 +254,15 @@ def _assemble(
     if np.isnan(sides).any() or np.isnan(lower).any() or np.isnan(upper).any():
         raise EditError("A bound or a right-hand side is not a number. Check the edits.")
     sizes = {id(reader.variables[j]): size for j, size in units.items()}
+    nonlinear_scale, cones = [1 / natural_size(row, sizes) for row in reader.nonlinear], {}
+    for row, scale in zip(reader.nonlinear, nonlinear_scale, strict=True):
+        kinds.add("QCQP")
+        if id(row) not in reader.not_convex:
+            continue
+        if cone := find_cone(row, scale, reader.column, column_scale, lower, upper):
+            cones[id(row)] = cone
+        else:
+            kinds.add("NLP")
     return MatrixForm(
         variables=reader.variables,
         column_scale=column_scale,
@@ -247,8 +280,9 @@ def _assemble(
         cost=cost,
         hessian=hessian,
         nonlinear_constraints=reader.nonlinear,
-        nonlinear_scale=[1 / natural_size(row, sizes) for row in reader.nonlinear],
+        nonlinear_scale=nonlinear_scale,
         continuous_class=max(kinds, key=("LP", "QP", "QCQP", "NLP").index),
+        cones=cones,
     )
 
 

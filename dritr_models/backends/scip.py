@@ -49,11 +49,18 @@ _OPERATIONS = {
 
 
 def run_scip(
-    form: MatrixForm, options: Mapping[str, Option], seconds: float | None, start: Array | None
+    form: MatrixForm,
+    options: Mapping[str, Option],
+    seconds: float | None,
+    start: Array | None,
+    verbose: bool = False,
 ) -> SolverReport:
     """Solve once."""
     model = scip.Model()
-    model.hideOutput()
+    if verbose:
+        model.redirectOutput()
+    else:
+        model.hideOutput()
     columns = _pass_model(model, form)
     tries_the_root = form.model_class == "NLP" and "limits/nodes" not in options
     limits: dict[str, Option] = {"limits/nodes": 1} if tries_the_root else {}
@@ -61,12 +68,12 @@ def run_scip(
     if start is not None:
         _suggest(model, columns, form, start)
     began = time.perf_counter()
-    log = _optimise(model)
+    log = _optimise(model, verbose)
     # With a point but no bound at the root, as in the joint model, a proof is out of reach.
     is_hopeless = model.getNSols() and model.isInfinity(-model.getDualbound())
     if tries_the_root and model.getStatus() == "nodelimit" and not is_hopeless:
         model.setParam("limits/nodes", -1)
-        log += _optimise(model)
+        log += _optimise(model, verbose)
     spent, status = time.perf_counter() - began, model.getStatus()
     if status == "userinterrupt":
         raise KeyboardInterrupt
@@ -90,15 +97,16 @@ def _configure(model: scip.Model, form: MatrixForm, options: Mapping[str, Option
             raise SolverError(f"SCIP has no option {name!r} that takes {value!r}.") from error
 
 
-def _optimise(model: scip.Model) -> str:
+def _optimise(model: scip.Model, verbose: bool) -> str:
     """Run the search, and return its log."""
+    search = model.optimize if verbose else model.optimizeNogil  # printing needs Python's lock
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "scip.log")
         model.setLogfile(str(path))
         try:
             # SCIP's LP solver prints to standard error, unasked.
             with PROCESS_LOCK, redirect_fd(2, synchronize=False):
-                model.optimizeNogil()
+                search()
         except Exception as error:
             raise SolverError(f"SCIP failed: {error} Try another solver.") from error
         finally:
@@ -127,6 +135,12 @@ def _pass_model(model: scip.Model, form: MatrixForm) -> list[Any]:
         return rebuild(flatten(expression, refer), _OPERATIONS)
 
     for row, scale in zip(form.nonlinear_constraints, form.nonlinear_scale, strict=True):
+        if (cone := form.cones.get(id(row))) is not None:
+            sides = [model.addVar(lb=None) for _ in cone.offset]
+            for side, (weights, where, offset) in zip(sides, cone.rows(), strict=True):
+                model.addCons(_dot(np.array(weights), where, columns) + offset == side)
+            model.addCons(scip.sqrt(scip.quicksum(x * x for x in sides[1:])) <= sides[0])
+            continue
         low, high = (None if side is None else scale * side for side in (row.lb, row.ub))
         model.addCons(scip.ExprCons(scale * restate(row.body), lhs=low, rhs=high))
     if form.continuous_class == "NLP":

@@ -4,13 +4,14 @@ import math
 import time
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyomo.environ as pyo
 
 from dritr_models.backends.catalogue import KNOWN, Option, Solver, choose_solvers
 from dritr_models.backends.conflicts import is_infeasible, raise_if_infeasible
+from dritr_models.backends.duals import shadow_prices
 from dritr_models.backends.external import run_external
 from dritr_models.backends.highs import METHODS, run_highs
 from dritr_models.backends.lagrangian import lagrangian
@@ -61,6 +62,7 @@ class CheckedResult:
     is_convex: bool
     seconds: float
     log: str
+    duals: dict[str, float] = field(default_factory=dict)
 
 
 def solve_form(
@@ -70,10 +72,12 @@ def solve_form(
     seconds: float | None,
     *,
     warm: bool = True,
+    priced: bool = True,
 ) -> CheckedResult:
     """Solve `form` and load the answer into its model, or raise and leave that as it was.
 
-    With `warm`, a solver that can start from the variables' values does so.
+    With `warm`, a solver that can start from the variables' values does so. With `priced`, the
+    answer has shadow prices.
     """
     before = form.read_values()
     try:
@@ -115,6 +119,7 @@ def solve_form(
         is_convex=form.is_convex,
         seconds=reply.seconds,
         log=reply.log,
+        duals=shadow_prices(model, form, x, reply.row_duals) if priced else {},
     )
 
 
@@ -173,9 +178,9 @@ def _first_sound_reply(
         raise_if_infeasible(model, form)
     faults, claims = [], set()
     for reply in _replies(model, form, solver, seconds, start):
-        fault, bound = _find_fault(model, form, solver, reply, start)
+        fault, proven = _find_fault(model, form, solver, reply, start)
         if fault is None:
-            return replace(reply, bound=bound)
+            return proven
         faults.append(fault)
         ran_away = reply.x is not None and abs(reply.x).max(initial=0) > _RUNAWAY
         claims.add(Termination.UNBOUNDED if ran_away else reply.claim)
@@ -200,7 +205,7 @@ def _replies(
     if solver.interface == "scip":
         from dritr_models.backends.scip import run_scip  # an optional dependency
 
-        yield run_scip(form, solver.options, seconds, start)
+        yield run_scip(form, solver.options, seconds, start, solver.verbose)
         return
     if solver.interface != "highs":
         yield run_external(solver, model, form, seconds, start)
@@ -214,11 +219,12 @@ def _replies(
         )
         options = {**method, **solver.options}
         if factor == 1:
-            yield run_highs(form, options, left, start)
+            yield run_highs(form, options, left, start, solver.verbose)
             continue
         assert form.hessian is not None
         milder = replace(form, cost=factor * form.cost, hessian=form.hessian * factor)
-        reply = run_highs(replace(milder, offset=factor * form.offset), options, left, start)
+        milder = replace(milder, offset=factor * form.offset)
+        reply = run_highs(milder, options, left, start, solver.verbose)
         yield (
             reply if reply.row_duals is None else replace(reply, row_duals=reply.row_duals / factor)
         )
@@ -238,19 +244,19 @@ def _find_fault(
     solver: Solver,
     reply: SolverReport,
     start: Array | None,
-) -> tuple[str | None, float | None]:
-    """What is wrong with a reply, if anything, and the lower bound that can be vouched for."""
+) -> tuple[str | None, SolverReport]:
+    """What is wrong with a reply, if anything, and the reply with a bound that is vouched for."""
     if reply.x is None or reply.claim in (Termination.INFEASIBLE, Termination.UNBOUNDED):
-        return f"it reports '{reply.words}'", None
+        return f"it reports '{reply.words}'", reply
     if form.nonlinear_constraints:
         form.load_values(reply.x)
     if (violation := form.violation(reply.x)) > FEASIBILITY:
-        return f"it reports '{reply.words}', but breaks a constraint by {violation:.2g}", None
+        return f"it reports '{reply.words}', but breaks a constraint by {violation:.2g}", reply
     if reply.claim is Termination.TIME_LIMIT or not form.is_convex:
-        return _beaten_by_start(form, reply, start), reply.bound
+        return _beaten_by_start(form, reply, start), reply
     if form.model_class == "QCQP":
         bound = _bound_by_prices(model, form, reply.x) if reply.bound is None else reply.bound
-        return _beaten_by_start(form, reply, start), bound
+        return _beaten_by_start(form, reply, start), replace(reply, bound=bound)
     proof = reply
     if solver.interface != "highs":  # its multipliers are not at hand, so HiGHS supplies a bound
         proof = _first_sound_reply(model, form, KNOWN["highs"], None, None)
@@ -259,16 +265,16 @@ def _find_fault(
     value = form.value(reply.x)
     if not value - bound <= OPTIMALITY * _size(model, form, value):
         excess = (value - bound) / abs(form.objective_scale)
-        return f"it reports '{reply.words}', but may be {excess:.2g} from the optimum", None
-    return None, min(bound, value)
+        return f"it reports '{reply.words}', but may be {excess:.2g} from the optimum", reply
+    return None, replace(reply, bound=min(bound, value), row_duals=proof.row_duals)
 
 
 def _bound_by_prices(model: pyo.ConcreteModel, form: MatrixForm, x: Array) -> float | None:
     priced, highs = lagrangian(form, x), KNOWN["highs"]
     for reply in _replies(model, priced, highs, None, None):
-        fault, bound = _find_fault(model, priced, highs, reply, None)
+        fault, proven = _find_fault(model, priced, highs, reply, None)
         if fault is None:
-            return bound
+            return proven.bound
     return None
 
 

@@ -1,7 +1,9 @@
 """The record of how a rule was solved."""
 
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field, fields
 from enum import StrEnum
+
+import pandas as pd
 
 
 class Status(StrEnum):
@@ -15,6 +17,21 @@ class Status(StrEnum):
     """The best answer found when time ran out."""
     FEASIBLE = "feasible"
     """An answer that meets every constraint, with no claim that it is optimal."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One model that was solved on the way to a rule."""
+
+    iteration: int
+    """From 0. In BSUM, a majorant that had to be solved again with more rows keeps its number."""
+    form: str
+    rows: int
+    """The patients written out in it."""
+    solver: str
+    objective: float
+    """The model's own objective, over all rows."""
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -45,3 +62,18 @@ class Solution:
     message: str = ""
     log: str = field(default="", repr=False)
     """What the solver printed for the last model."""
+    is_loss_edited: bool = field(default=False, repr=False, compare=False)
+    shadow_prices: dict[str, float] = field(default_factory=dict, repr=False, compare=False)
+    models: tuple[Step, ...] = field(default=(), repr=False, compare=False)
+    gain_per_percent: dict[str, float] = field(default_factory=dict, repr=False, compare=False)
+    """For each budget, what one more percent of patients would add to the mean net benefit."""
+
+    @property
+    def duals(self) -> pd.Series:
+        """The change in `objective` per unit added to a constraint's side or a variable's bound."""
+        return pd.Series(self.shadow_prices, dtype=float, name="dual")
+
+    @property
+    def steps(self) -> pd.DataFrame:
+        """A row for each model that was solved on the way to the rule."""
+        return pd.DataFrame(map(astuple, self.models), columns=[x.name for x in fields(Step)])

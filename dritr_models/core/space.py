@@ -51,6 +51,8 @@ class RuleSpace:
     """The size of one unit of ``features @ block`` in the rule's own score."""
     extra_names: tuple[str, ...] = ()
     """The names of the coefficients that follow the rule's in `theta`."""
+    row_scales: Array | None = None
+    """What each patient's row of a regression was divided by, besides `unit`."""
 
     @property
     def size(self) -> int:

@@ -75,7 +75,7 @@ def read_trial(
     given |= {"propensity": propensity, "rewards": rewards, "status": status}
     inputs = read_inputs(X, given, encoding, missing_codes, fitted)
     frame, codes = _split_groups(inputs.covariates, groups or {})
-    columns, is_learned = inputs.columns, encoding is None
+    columns, is_learned, index = inputs.columns, encoding is None, frame.index
 
     arm, notes = np.broadcast_to(np.intp(-1), len(frame)), list[str]()
     if treatment is not None:
@@ -150,6 +150,7 @@ def read_trial(
         groups=codes,
         table=table,
         missing_codes=inputs.missing_codes,
+        labels=index,
         follow_up=follow_up,
     )
     if clusters is None and is_learned and y is not None and treatment is not None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from dritr_models.core.arrays import Array, Index, Mask
 from dritr_models.core.design import Design
@@ -54,6 +55,8 @@ class Trial:
     table: WholeTable | None = None
     """All of the user's patients, if some are not among these rows."""
     missing_codes: MissingCodes = field(default_factory=dict)
+    labels: pd.Index | None = None
+    """The index of the user's table, by position."""
     follow_up: FollowUp | None = None
     """The times and statuses, if the outcome is a censored time."""
 

@@ -1,9 +1,9 @@
 """What every estimator shares: its common parameters, and the way from a table to a rule."""
 
 import inspect
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import cache, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from sklearn.exceptions import NotFittedError
 
 from dritr_models.algorithms.engine import Engine
+from dritr_models.algorithms.record import aim_of, with_record, write_steps
 from dritr_models.core.arrays import Array
 from dritr_models.core.checks import check_choice, listing, seed_from
 from dritr_models.core.errors import DritrError, InputError
@@ -25,6 +26,7 @@ from dritr_models.estimators.in_search import FoldAware
 from dritr_models.evaluation.reuse import sample_digests
 from dritr_models.formulations.capacity import RateGap
 from dritr_models.formulations.editing import Edit, as_edits, edit_name
+from dritr_models.formulations.patient_data import PatientData
 from dritr_models.methods.limits.limited import Limited
 from dritr_models.methods.task import Result, Task
 from dritr_models.nuisance.censoring import complete_outcomes
@@ -56,7 +58,9 @@ class RuleEstimator(FoldAware):
     missing_codes: Mapping[str, Sequence[Any]] | Sequence[Any] | None = None
     terms: Sequence[str] = ()
     edits: Sequence[Edit] = ()
-    solver: str | os.PathLike[str] = "auto"
+    solver: Any = "auto"
+    solver_options: Mapping[str, Any] | None = None
+    verbose: bool = False
     time_limit: float | None = None
     condense: bool = True
     random_state: int | None = 0
@@ -122,7 +126,8 @@ class RuleEstimator(FoldAware):
         engine = engine or self._engine()
         policy, solution, result, notes = self._solve(trial, engine)
         self.solution_ = replace(solution, seconds=engine.clock.elapsed)
-        self.rule_ = replace(self._rule(trial, policy, result), solution=self.solution_)
+        aim = aim_of(result.aim, solution.is_loss_edited)
+        self.rule_ = replace(self._rule(trial, policy, result), aim=aim, solution=self.solution_)
         self.notes_, self.trial_ = (*trial.notes, *notes), trial
         self.feature_names_in_ = np.array(trial.encoding.columns, dtype=object)
         self.n_features_in_ = len(trial.encoding.columns)
@@ -146,6 +151,17 @@ class RuleEstimator(FoldAware):
         model.origin.rule = self._rule(trial, _linear(trial, task.space, blank), result)
         warn_of(trial.notes)
         return model
+
+    def build_steps(self, X: Any, y: Any = None, **arguments: Any) -> Iterator[Any]:
+        """The full Pyomo model of each BSUM iteration in `solution_.steps`, from a single fit."""
+        trial = self.read(X, y, **arguments)
+        task, engine = self._start(trial, self._engine())
+        fit, blank = task.solve(engine), np.zeros((len(trial.arms), task.space.size))
+        rule = self._rule(trial, _linear(trial, task.space, blank), fit.result)
+        warn_of(trial.notes)
+        for model in write_steps(fit.point, engine):
+            model.origin.rule = rule
+            yield model
 
     @property
     def coef_(self) -> Any:
@@ -201,14 +217,21 @@ class RuleEstimator(FoldAware):
     ) -> tuple[Policy, Solution, Result, Sequence[str]]:
         task, engine = self._start(trial, engine)
         fit = task.solve(engine)
-        return _linear(trial, task.space, fit.rule), fit.solution, fit.result, fit.notes
+        return (
+            _linear(trial, task.space, fit.rule),
+            with_record(fit.solution, fit.point),
+            fit.result,
+            fit.notes,
+        )
 
     def _check_parameters(self) -> None:
         check_choice("missing_outcome", self.missing_outcome, ("drop", "weight"))
         as_edits(self.edits)
 
     def _engine(self) -> Engine:
-        return Engine.configure(self.solver, self.time_limit, self.condense)
+        return Engine.configure(
+            self.solver, self.time_limit, self.condense, self.solver_options, self.verbose
+        )
 
     def _forget(self) -> None:
         """Drop the last fit, so that a refit that fails leaves no stale rule in use."""
@@ -225,6 +248,7 @@ class RuleEstimator(FoldAware):
     def _start(self, trial: Trial, engine: Engine) -> tuple[Task[Any], Engine]:
         caps = read_caps(self.budget, trial.arms)
         task = self._prepare(trial, seed_from(self.random_state))
+        engine = replace(engine, data=cache(partial(_patient_data, trial, task)))
         if caps or self._rate_gaps:
             task = Limited(task, trial, caps, self._rate_gaps)
         return task, engine.with_edits(self._model_edits, task.space)
@@ -277,6 +301,11 @@ class RuleEstimator(FoldAware):
 
 def _is_for_all_but_first(value: object, name: str) -> bool:
     return value is not None and not isinstance(value, Mapping) and (name == "budget" or value != 0)
+
+
+def _patient_data(trial: Trial, task: Task[Any]) -> PatientData:
+    pricing = task.pricing()
+    return PatientData(trial, None if pricing is None else pricing.rewards)
 
 
 def _linear(trial: Trial, space: RuleSpace, table: Array) -> Linear:

@@ -8,7 +8,13 @@ from typing import Any
 
 import pandas as pd
 
-from dritr_models.backends.catalogue import KNOWN, MissingSolverError, UnsuitedSolverError
+from dritr_models.backends.catalogue import (
+    KNOWN,
+    MissingSolverError,
+    Solver,
+    UnsuitedSolverError,
+    find_solver,
+)
 from dritr_models.backends.matrix import read_model
 from dritr_models.backends.tolerances import OPTIMALITY, PROVEN
 from dritr_models.core.checks import check_number
@@ -22,7 +28,8 @@ from dritr_models.core.errors import (
     UnboundedError,
 )
 from dritr_models.core.progress import progress
-from dritr_models.exchange.instances import Instance, SolverName
+from dritr_models.exchange.instances import Instance
+from dritr_models.exchange.solving import Options
 
 COLUMNS = (
     "instance", "class", "solver", "status", "objective", "gap", "violation", "agreement",
@@ -42,21 +49,26 @@ _SOURCE = (Instance, str, os.PathLike)
 
 def compare(
     instances: Source | Iterable[Source] | Mapping[str, Source],
-    solvers: SolverName | Iterable[SolverName] | None = None,
+    solvers: Any = None,
     time_limit: float = 60.0,
+    *,
+    solver_options: Options = None,
+    verbose: bool = False,
 ) -> pd.DataFrame:
     """One row for each instance and solver. A solver that is missing or fails gets a row too.
 
-    `instances` are instances, files or folders of .json files. `solvers` are names, profiles or
-    folders of .toml profiles; by default, every solver that ``dritr solvers`` lists.
+    `instances` are instances, files or folders of .json files. `solvers` are names, profiles,
+    folders of .toml profiles or Pyomo solver objects; by default, all that ``dritr solvers`` lists.
     """
     check_number("time_limit", time_limit, above=0)
     loaded = load_instances(instances)
     classes = {name: read_model(one.build_model()).model_class for name, one in loaded.items()}
     chosen = _expand(KNOWN if solvers is None else solvers, ".toml")
+    if solver_options and len(chosen) > 1:
+        raise InputError("Options belong to one solver. To compare several, give each a profile.")
     rows = [
         {"instance": name, "class": classes[name], "solver": _solver_name(solver)}
-        | _attempt(loaded[name], solver, time_limit)
+        | _attempt(loaded[name], solver, time_limit, solver_options, verbose)
         for name, solver in progress(list(product(loaded, chosen)), "Solving")
     ]
     return pd.DataFrame(rows, columns=list(COLUMNS))
@@ -95,9 +107,11 @@ def _fault_of_reference(instance: Instance, seconds: float) -> str | None:
     return f"miss its objective by {shortfall:.1e}" if shortfall > PROVEN else None
 
 
-def _attempt(instance: Instance, solver: SolverName, seconds: float) -> dict[str, Any]:
+def _attempt(
+    instance: Instance, solver: Any, seconds: float, options: Options, verbose: bool
+) -> dict[str, Any]:
     try:
-        rule, violation = instance.attempt(solver, seconds)
+        rule, violation = instance.attempt(find_solver(solver, options, verbose), seconds)
     except DritrError as error:
         return {"status": _FAILURES.get(type(error), "failed"), "message": str(error)}
     assert rule.solution is not None
@@ -126,9 +140,11 @@ def _expand(sources: Any, suffix: str) -> list[Any]:
     """One source or many as a list, with each folder replaced by its files."""
     found, is_single = [], isinstance(sources, _SOURCE) or not isinstance(sources, Iterable)
     for source in [sources] if is_single else sources:
-        if not isinstance(source, _SOURCE):
+        if suffix == ".toml" and not isinstance(source, str | os.PathLike):
+            found.append(find_solver(source))
+        elif not isinstance(source, _SOURCE):
             raise InputError(f"Expected a name, a path or an Instance; got {source!r}.")
-        if isinstance(source, Instance) or source in KNOWN or not Path(source).is_dir():
+        elif isinstance(source, Instance) or source in KNOWN or not Path(source).is_dir():
             found.append(source)
         elif files := sorted(Path(source).glob(f"*{suffix}")):
             found += files
@@ -137,5 +153,7 @@ def _expand(sources: Any, suffix: str) -> list[Any]:
     return found
 
 
-def _solver_name(solver: SolverName) -> str:
+def _solver_name(solver: Any) -> str:
+    if isinstance(solver, Solver):
+        return solver.name
     return Path(solver).stem if str(solver).lower().endswith(".toml") else str(solver)

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import pyomo.environ as pyo
 from pyomo.opt import WriterFactory
 
 from dritr_models.algorithms.box import fit_box
+from dritr_models.backends.cones import write_cones
 from dritr_models.backends.external import NL_OPTIONS
 from dritr_models.backends.matrix import read_model
 from dritr_models.core.checks import listing
@@ -21,7 +23,7 @@ from dritr_models.exchange.statement import describe
 from dritr_models.files.documents import FilePath, replacing, write_text
 from dritr_models.files.writing import write_table
 from dritr_models.formulations.expressions import label_of
-from dritr_models.formulations.rule_block import rule_sizes, rule_variables
+from dritr_models.formulations.rule_block import named_arms, rule_sizes, rule_variables
 
 
 @dataclass(frozen=True)
@@ -79,20 +81,51 @@ def _write_for_solver(model: pyo.ConcreteModel, target: Path, labels: Path) -> p
             f"The {model.name} model is of class {model_class}, which a {target.suffix} file "
             "cannot hold. Export it as .nl or .gms."
         )
-    model, labeler = _with_balanced_ties(model), _Labeler()
+    model, labeler = _with_balanced_ties(_in_plain_terms(model, chosen)), _Labeler()
     options = dict(NL_OPTIONS) if chosen.writer == "nl" else {"labeler": labeler}
+    remark = ""
+    if chosen.writer == "mps":  # GLPK cannot read OBJSENSE, and without it all readers minimise
+        options["skip_objective_sense"] = True
+        if _objective_of(model).sense == pyo.maximize:
+            model, remark = model.clone(), " The objective is negated, to be minimised."
+            _objective_of(model).set_value(-_objective_of(model).expr)
+            _objective_of(model).sense = pyo.minimize
     with replacing(target) as scratch:
         symbols = WriterFactory(chosen.writer)(model, str(scratch), lambda _: True, options)[1]
         parts = symbols.bySymbol
         if chosen.comment:
             form, text = _safe(model.name), scratch.read_text(encoding="utf-8")
             heading = f"dritr-models: the {form} model ({model_class}). It holds patient rows."
-            scratch.write_text(f"{chosen.comment} {heading}\n{text}", encoding="utf-8")
+            scratch.write_text(f"{chosen.comment} {heading}{remark}\n{text}", encoding="utf-8")
             parts = labeler.find_in(text)
         table = _label_table(model, parts)
         write_table(table, labels)
     warn_of_patient_rows(target, len(getattr(model, "rows", ())))
     return table
+
+
+def _objective_of(model: pyo.ConcreteModel) -> Any:
+    return next(model.component_data_objects(pyo.Objective, active=True))
+
+
+def _in_plain_terms(model: pyo.ConcreteModel, chosen: _Format) -> pyo.ConcreteModel:
+    """An SOS constraint is left to its binaries, and a cone takes the form that readers know."""
+    has_sets = pyo.SOSConstraint in model.collect_ctypes(active=True)
+    if not has_sets and (chosen.is_nonlinear or not read_model(model).cones):
+        return model
+    copy = model.clone()
+    form = read_model(copy)
+    for ordered_set in list(copy.component_objects(pyo.SOSConstraint)):
+        ordered_set.deactivate()
+    if not chosen.is_nonlinear:
+        scaled = [
+            v / size for v, size in zip(form.variables, form.column_scale.tolist(), strict=True)
+        ]
+        write_cones(copy, form.cones.values(), scaled, smooth=False)
+        for row in form.nonlinear_constraints:
+            if id(row) in form.cones:
+                row.deactivate()
+    return copy
 
 
 def _with_every_coefficient(model: pyo.ConcreteModel) -> pyo.ConcreteModel:
@@ -146,11 +179,15 @@ def _safe(name: str) -> str:
 
 
 def _label_table(model: pyo.ConcreteModel, parts: dict[str, Any]) -> pd.DataFrame:
-    rule = rule_variables(model) if hasattr(model, "origin") else []
-    coefficients = {id(variable): variable.index() or "intercept" for variable in rule}
+    places, arms = {}, ()
+    if hasattr(model, "origin"):
+        arms = model.origin.space.arms
+        keys = product(arms[named_arms(model.origin.space)], ("intercept", *model.features))
+        places = {id(v): key[::-1] for v, key in zip(rule_variables(model), keys, strict=True)}
     rows = [
-        (label, part.ctype.__name__.lower(), label_of(part), coefficients.get(id(part), ""))
+        (label, part.ctype.__name__.lower(), label_of(part), *places.get(id(part), ("", "")))
         for label, part in parts.items()
         if part.model() is model
     ]
-    return pd.DataFrame(rows, columns=["label", "kind", "name", "coefficient"])
+    table = pd.DataFrame(rows, columns=["label", "kind", "name", "coefficient", "arm"])
+    return table if len(arms) > 2 else table.drop(columns="arm")

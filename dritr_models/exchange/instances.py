@@ -1,6 +1,5 @@
 """An instance: one full model as data, with a reference result. Loading one runs no code."""
 
-import os
 import warnings
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
@@ -11,13 +10,9 @@ import pyomo.environ as pyo
 from dritr_models.algorithms.box import fit_box
 from dritr_models.algorithms.convex import solve_convex
 from dritr_models.algorithms.engine import Engine, Iterate
-from dritr_models.algorithms.forms import (
-    blank_rule,
-    check_built,
-    describe_convex,
-    rule_of,
-    solve_built,
-)
+from dritr_models.algorithms.forms import blank_rule, check_built, describe_convex, solve_built
+from dritr_models.algorithms.record import aim_of
+from dritr_models.backends.catalogue import find_solver
 from dritr_models.backends.matrix import read_model
 from dritr_models.backends.verified import solve_form
 from dritr_models.core.arrays import Array
@@ -26,6 +21,7 @@ from dritr_models.core.problems import ConvexProblem, RobustProblem
 from dritr_models.core.risk import RampRisk, decision_risk
 from dritr_models.exchange import records
 from dritr_models.exchange.changes import apply_changes, find_changes, keeps_the_loss
+from dritr_models.exchange.solving import Options, recorded_rule
 from dritr_models.files import instance_v1
 from dritr_models.files import instance_v2 as schema
 from dritr_models.files.documents import FilePath, damaged, read_document, write_text
@@ -33,11 +29,10 @@ from dritr_models.formulations.convex import build_convex
 from dritr_models.formulations.editing import applied_edits, apply_edits
 from dritr_models.formulations.edits import EditRecord
 from dritr_models.formulations.exact import build_exact, open_box
-from dritr_models.formulations.history import accept_state
+from dritr_models.formulations.history import accept_state, has_edited_loss
 from dritr_models.formulations.joint import build_joint
 from dritr_models.rules.rule import Rule
 
-SolverName = str | os.PathLike[str]
 _SLACK = 1e-5
 """How far a reference may be moved to meet the constraints, which it met only to a tolerance."""
 
@@ -66,11 +61,11 @@ class Instance:
         origin = check_built(model, "An instance")
         read_model(model)  # it refuses what a solver would not see, and so a file would not hold
         fit_box(model)
-        has_start = isinstance(origin.problem, RobustProblem)
+        has_start, rule = isinstance(origin.problem, RobustProblem), blank_rule(model)
         base = cls(
             form=origin.form,
             problem=origin.problem,
-            rule=blank_rule(model),
+            rule=replace(rule, aim=aim_of(rule.aim, has_edited_loss(model))),
             edits=tuple(edit for edit in applied_edits(model) if isinstance(edit, EditRecord)),
             start=np.array([v.value or 0.0 for v in model.theta.values()]) if has_start else None,
             limit=float(model.limit.value) if origin.form == "exact" else None,
@@ -84,7 +79,7 @@ class Instance:
         if not hasattr(estimator, "build_model"):
             raise InputError(f"from_estimator needs an estimator; got {type(estimator).__name__}.")
         instance = cls.from_model(estimator.build_model(X, y, **arguments))
-        return instance.with_reference(estimator.solver, estimator.time_limit)
+        return instance.with_reference(solver_of(estimator), estimator.time_limit)
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
@@ -113,6 +108,10 @@ class Instance:
 
     def save(self, path: FilePath) -> None:
         """Write the instance as JSON, and warn that it holds patient rows."""
+        write_text(path, self.to_json())
+        warn_of_patient_rows(path, len(self.problem.space.patients))
+
+    def to_json(self) -> str:
         file = schema.InstanceFile(
             description=self.description,
             form=self.form,
@@ -130,8 +129,7 @@ class Instance:
                 f"This instance is over {schema.MAX_MEGABYTES} MB, the limit for instance files. "
                 "Export the model as .mps or .nl, or use a sample of the rows."
             )
-        write_text(path, text)
-        warn_of_patient_rows(path, len(self.problem.space.patients))
+        return text
 
     def build_model(self) -> pyo.ConcreteModel:
         """A new copy of the full model, which `solve` and `export` accept."""
@@ -155,9 +153,16 @@ class Instance:
             ) from error
         return model
 
-    def solve(self, solver: SolverName = "auto", time_limit: float | None = None) -> Rule:
+    def solve(
+        self,
+        solver: Any = "auto",
+        time_limit: float | None = None,
+        *,
+        solver_options: Options = None,
+        verbose: bool = False,
+    ) -> Rule:
         """Solve the full model, and return its rule."""
-        return self.attempt(solver, time_limit, warm=True)[0]
+        return self.attempt(find_solver(solver, solver_options, verbose), time_limit, warm=True)[0]
 
     def attempt(
         self, solver: Any, time_limit: float | None, *, warm: bool = False
@@ -171,9 +176,9 @@ class Instance:
         assert point.answer is not None
         recomputed = keeps_the_loss(self.changes)
         objective = self._objective(point) if recomputed else point.answer.objective
-        return rule_of(model, point, engine, objective), point.answer.violation
+        return recorded_rule(model, point, engine, objective), point.answer.violation
 
-    def with_reference(self, solver: SolverName = "auto", time_limit: float | None = None) -> Self:
+    def with_reference(self, solver: Any = "auto", time_limit: float | None = None) -> Self:
         """This instance with a reference result, found as a fit would find it."""
         problem = self.problem
         if isinstance(problem, ConvexProblem) and self.changes is None:
@@ -234,6 +239,10 @@ class Instance:
         if self.form == "joint":
             return RampRisk.at(problem, point.theta).value + point.penalty
         return decision_risk(problem, problem.decide(point.theta)) + point.penalty
+
+
+def solver_of(estimator: Any) -> Any:
+    return find_solver(estimator.solver, estimator.solver_options, estimator.verbose)
 
 
 def warn_of_patient_rows(path: FilePath, count: int) -> None:

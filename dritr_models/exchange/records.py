@@ -33,6 +33,7 @@ def write_problem(problem: ConvexProblem | RobustProblem) -> dict[str, Any]:
         features=space.features.tolist(),
         contrasts=space.contrasts.tolist(),
         mixing=None if space.mixing is None else space.mixing.tolist(),
+        row_scales=None if space.row_scales is None else space.row_scales.tolist(),
     )
     shared = {
         "positions": problem.rows.tolist(),
@@ -130,7 +131,7 @@ def _read_space(patients: schema.Patients, rule: Rule) -> RuleSpace:
     names, arms = tuple(feature.name for feature in rule.features), len(rule.arms)
     if len(set(names)) < len(names) or len(patients.covariates) != len(names):
         raise ValueError("each feature needs a name of its own, and its covariates")
-    size = len(names) + 1
+    size, scales = len(names) + 1, patients.row_scales
     space = RuleSpace(
         names=names,
         covariates=tuple(map(tuple, patients.covariates)),
@@ -142,6 +143,9 @@ def _read_space(patients: schema.Patients, rule: Rule) -> RuleSpace:
         contrasts=_array("contrasts", patients.contrasts, arms, arms - 1),
         mixing=None if patients.mixing is None else _array("mixing", patients.mixing, size, size),
         unit=patients.unit,
+        row_scales=None
+        if scales is None
+        else _array("row_scales", scales, len(patients.positions)),
     )
     space.to_scaled(rule.linear.table)  # a singular contrast or mixing raises here
     return space
@@ -154,6 +158,9 @@ def _read_regression(rows: schema.Regression, space: RuleSpace) -> ConvexProblem
     pairs = None if rows.pairs is None else _array("pairs", rows.pairs, count, 2).astype(np.intp)
     if pairs is not None and not np.isin(pairs, range(len(space.arms))).all():
         raise ValueError("a pair names an arm that the rule does not have")
+    is_known = np.isin(rows.positions, space.patients).all() and (np.diff(space.patients) > 0).all()
+    if space.row_scales is not None and not is_known:
+        raise ValueError("row_scales needs every row among the patients, in rising order")
     folded = Quadratic(np.zeros(width), rows.constant, _array("tangent", rows.tangent, width))
     return ConvexProblem(
         space=space,

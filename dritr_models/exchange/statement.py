@@ -8,13 +8,18 @@ from typing import Any, NamedTuple
 
 import pyomo.environ as pyo
 
+from dritr_models.algorithms.record import aim_of
 from dritr_models.backends.matrix import read_model
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import EditError, InputError
 from dritr_models.formulations.expressions import FUNCTIONS, flatten, label_of, rebuild
+from dritr_models.formulations.history import has_edited_loss
 
 _MEANINGS = {
     "features": "the rule's features",
+    "arms": "the arms; the first is the reference",
+    "pairs": "each patient's best arm against each other arm",
+    "sos_switches.open": "binaries that stand for the SOS constraints",
     "rows": "the patients, by position in the table",
     "tie": "links coef and intercept to theta",
     "split": "each row's residual, in the parts that the loss prices",
@@ -36,7 +41,7 @@ _MEANINGS = {
 }
 _MADE_OF_ROWS = {
     "tie", "split", "score", "signs", "wrong", "exceeds", "decides", "tail", "loss", "total",
-    "radius", "capacity", "changes",
+    "radius", "capacity", "changes", "residual",
 }  # fmt: skip
 _MOST_SHOWN, _MOST_SAMPLED = 12, 50
 _KEY = "Where only the pattern is shown, # is a number, [.] an index, and sum{n} has n such terms."
@@ -52,12 +57,14 @@ def describe(model: pyo.ConcreteModel) -> str:
     lines = [
         f"The {model.name} model ({model_class}): {len(variables):,} variables "
         f"({sum(v.is_integer() for v in variables):,} integer), {constraints:,} constraints.",
+        *_purpose(model),
         _KEY,
     ]
     sections: dict[str, tuple[Any, Callable[[Any], Iterator[str]]]] = {
         "Objective": (pyo.Objective, _formulas),
         "Expressions": (pyo.Expression, _formulas),
         "Constraints": (pyo.Constraint, _formulas),
+        "Special ordered sets": (pyo.SOSConstraint, _ordered_sets),
         "Variables": (pyo.Var, _domains),
         "Constants": (pyo.Param, _values),
         "Sets": (pyo.Set, _members),
@@ -74,15 +81,29 @@ def describe(model: pyo.ConcreteModel) -> str:
     return "\n".join(lines)
 
 
+def _purpose(model: pyo.ConcreteModel) -> list[str]:
+    """What the rule is for: no formula says which outcome, or which event, is the better."""
+    rule = model.origin.rule if hasattr(model, "origin") else None
+    if rule is None:
+        return []
+    aim = aim_of(rule.aim, has_edited_loss(model))
+    return textwrap.wrap(f"{rule.direction} The rule aims for {aim}.", 100)
+
+
+def _ordered_sets(component: Any) -> Iterator[str]:
+    for one in list(component.values())[:_MOST_SHOWN]:
+        yield f"SOS{one.level} over {listing(map(label_of, one.get_variables()))}"
+
+
 def _heading(component: Any) -> str:
     counted = component.is_indexed() or component.ctype is pyo.Set
     meaning = component.doc or _MEANINGS.get(component.name)
-    size = f" ({len(component):,})" * counted
+    size = f" ({len(component):,})" if counted else ""
     return f"  {component.name}{size}" + (f": {meaning}" if meaning else "")
 
 
 def _members(component: Any) -> Iterator[str]:
-    if component.name != "rows" and not component.is_indexed():
+    if component.name not in ("rows", "patients", "pairs") and not component.is_indexed():
         yield listing(component, 30)
 
 
@@ -92,6 +113,9 @@ def _values(component: Any) -> Iterator[str]:
 
 
 def _domains(component: Any) -> Iterator[str]:
+    if component.name == "inside" and component.model().origin.space.row_scales is not None:
+        yield "within ±#"  # each row has its own
+        return
     groups: dict[str, list[Any]] = {}
     for index, variable in component.items():
         sides = zip((">=", "<="), variable.bounds, strict=True)

@@ -4,7 +4,7 @@ These records are the format, apart from the classes in memory so that those can
 released, a field keeps its name and meaning.
 """
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -13,6 +13,7 @@ from dritr_models.files import rule_v2
 from dritr_models.files.rule_v1 import Label, Record
 
 MAX_MEGABYTES = 200
+_PARTS = ("above[", "below[", "core[", "inside[")
 
 
 class _OnArm(Record):
@@ -53,6 +54,7 @@ class Reference(v1.Outcome):
 class Patients(v1.Patients):
     contrasts: list[list[float]] = [[0.0], [1.0]]
     mixing: list[list[float]] | None = None
+    row_scales: list[Annotated[float, Field(gt=0)]] | None = None
 
 
 class Regression(v1.Regression):
@@ -78,4 +80,34 @@ class InstanceFile(v1.Model):
         fields["rule"] = rule_v2.Rule.upgrade(old.rule)
         if isinstance(old.problem, v1.Decisions):
             fields["problem"]["losses"] = [[x, -x] for x in fields["problem"].pop("effect")]
+        if old.form == "convex" and old.changes is not None:
+            _restate_parts(fields["changes"], old.patients.unit)
         return cls.model_validate(fields)
+
+
+def _restate_parts(changes: dict[str, Any], unit: float) -> None:
+    """Version 1 held the parts of a residual divided by `unit`, and not in the outcome's units."""
+
+    def restate(tokens: list[v1.Token]) -> list[v1.Token]:
+        restated: list[v1.Token] = []
+        for token in tokens:
+            is_part = isinstance(token, str) and token.startswith(_PARTS)
+            restated += [1 / unit, token, ("multiply", 2)] if is_part else [token]
+        return restated
+
+    for label, domain in list(changes["variables"].items()):
+        if not label.startswith(_PARTS):
+            continue
+        if domain["integer"]:
+            whole = f"whole {label}"
+            changes["variables"][whole], domain["integer"] = {"integer": True}, False
+            body = [label, whole, ("negate", 1), ("sum", 2)]
+            changes["constraints"][whole] = {"lower": 0.0, "body": body, "upper": 0.0}
+        for side in ("lower", "upper", "fixed"):
+            if domain[side] is not None:
+                domain[side] *= unit
+    for row in changes["constraints"].values():
+        row["body"] = restate(row["body"])
+    for name in ("loss", "penalty", "objective"):
+        if changes[name] is not None:
+            changes[name] = restate(changes[name])

@@ -20,6 +20,7 @@ _ROLES = {
     "covers": Role.DEFINITION,
     "objective": Role.ROWS,
     "loss": Role.ROWS | Role.LOSS,
+    "residual": Role.ROWS,
     "core": Role.ROWS | Role.LOSS,
     "above": Role.ROWS | Role.LOSS | Role.DEFINITION,
     "below": Role.ROWS | Role.LOSS | Role.DEFINITION,

@@ -12,7 +12,7 @@ from pyomo.repn import generate_standard_repn
 
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.errors import EditError
-from dritr_models.core.losses import Loss
+from dritr_models.core.losses import HALF_RAMP, Loss
 from dritr_models.core.problems import ConvexProblem, Quadratic
 from dritr_models.core.risk import RampRisk
 from dritr_models.formulations.rule_block import (
@@ -28,7 +28,7 @@ from dritr_models.formulations.rule_block import (
 def build_convex(problem: ConvexProblem, *, scores: bool = True) -> pyo.ConcreteModel:
     """Write `problem` as a model.
 
-    With row weights w, design rows z, targets y and the objective's unit u::
+    With row weights w, standardised design rows z and targets y, and the objective's unit u::
 
         min   loss + penalty                                  objective
               u * (sum_i w[i] * cost[i] + folded(theta))      loss
@@ -48,8 +48,10 @@ def build_convex(problem: ConvexProblem, *, scores: bool = True) -> pyo.Concrete
         terms = []
         if len(problem.rows):
             add_loss(model, ordered)
+            if scores and _is_regression(problem):
+                _add_residuals(model, ordered)
             _settle_unpriced_rows(model, problem.loss, ordered.weights)
-            terms.append(_weighted_cost(model, problem.loss, problem.unit * ordered.weights))
+            terms.append(_weighted_cost(model, ordered))
         if problem.folded:
             terms.append(problem.unit * _quadratic(problem.folded, list(model.theta.values())))
         add_penalty(model, problem.penalty)
@@ -78,16 +80,18 @@ def build_majorant(risk: RampRisk) -> pyo.ConcreteModel:
 def add_loss(model: pyo.ConcreteModel, problem: ConvexProblem) -> None:
     """Split each row's residual r into the parts that the loss prices.
 
-    With slopes l <= 0 <= u, softness s and dead zone e::
+    The parts are in the outcome's units, of which a standardised residual holds v. With slopes
+    l <= 0 <= u, softness s and dead zone e::
 
-        cost  u * above - l * below + s * core**2 / 2         summed in loss
-        s.t.  r = above - below + s * core + inside           split[i]
-              above, below >= 0,  -e <= inside <= e
+        cost  (u * above - l * below) / v + s * (core / v)**2 / 2     summed in loss
+        s.t.  v * r = above - below + s * core + inside               split[i]
+              above, below >= 0,  -v * e <= inside <= v * e
 
     A part that the loss has no use for is left out. In a majorant for three or more arms, the
     index is one of `pairs`: a patient, the better arm and the worse.
     """
     loss, index, arms, parts = problem.loss, model.rows, problem.space.arms, []
+    units = row_units(problem)
     if problem.pairs is not None:
         keys = zip(problem.rows.tolist(), problem.pairs.tolist(), strict=True)
         index = model.pairs = pyo.Set(initialize=[(i, arms[a], arms[b]) for i, (a, b) in keys])
@@ -99,21 +103,47 @@ def add_loss(model: pyo.ConcreteModel, problem: ConvexProblem) -> None:
         model.core = pyo.Var(index, doc="residual on the quadratic piece")
         parts.append((loss.softness, model.core))
     if loss.dead_zone:
-        model.inside = pyo.Var(index, bounds=(-loss.dead_zone, loss.dead_zone))
+        widths = dict(zip(index, (loss.dead_zone * units).tolist(), strict=True))
+        model.inside = pyo.Var(index, bounds={i: (-e, e) for i, e in widths.items()})
         parts.append((1.0, model.inside))
+    if (units != 1).any():
+        model.origin.sizes = {variable.name: units.tolist() for _, variable in parts}
     theta, signs = list(model.theta.values()), [sign for sign, _ in parts]
     own = zip(*(variable.values() for _, variable in parts), strict=True)
     splits = {
         i: (linear(row + signs, [*theta, *variables]), y)
         for i, row, variables, y in zip(
             index,
-            problem.design.rows(slice(None)).tolist(),
+            (units[:, None] * problem.design.rows(slice(None))).tolist(),
             own,
-            problem.target.tolist(),
+            (units * problem.target).tolist(),
             strict=True,
         )
     }
     model.split = pyo.Constraint(index, rule=splits)
+
+
+def row_units(problem: ConvexProblem) -> Array:
+    """The size, in the outcome's units, of one unit of each row's residual; 1 in a majorant."""
+    space = problem.space
+    if not _is_regression(problem):
+        return np.ones(len(problem.rows))
+    if space.row_scales is None:
+        return np.full(len(problem.rows), space.unit)
+    return space.unit * space.row_scales[space.patients.searchsorted(problem.rows)]
+
+
+def _is_regression(problem: ConvexProblem) -> bool:
+    return problem.loss != HALF_RAMP
+
+
+def _add_residuals(model: pyo.ConcreteModel, problem: ConvexProblem) -> None:
+    """Name each row's outcome less its fit. It rests on `theta`, so it outlasts `split`."""
+    theta, units = list(model.theta.values()), row_units(problem)
+    rows = (-units[:, None] * problem.design.rows(slice(None))).tolist()
+    parts = zip(model.rows, rows, (units * problem.target).tolist(), strict=True)
+    residuals = {i: linear(row, theta) + y for i, row, y in parts}
+    model.residual = pyo.Expression(model.rows, rule=residuals, doc="the outcome less its fit")
 
 
 def start_convex(model: pyo.ConcreteModel, theta: Array) -> None:
@@ -123,9 +153,10 @@ def start_convex(model: pyo.ConcreteModel, theta: Array) -> None:
     core = loss.value_and_slope(residual)[1]
     inside = residual.clip(-loss.dead_zone, loss.dead_zone)
     rest = residual - inside - loss.softness * core
-    values = {"theta": theta, "core": core, "inside": inside}
-    values |= {"above": rest.clip(0, math.inf), "below": (-rest).clip(0, math.inf)}
-    for name, array in values.items():
+    parts = {"core": core, "inside": inside}
+    parts |= {"above": rest.clip(0, math.inf), "below": (-rest).clip(0, math.inf)}
+    units = row_units(problem)[_order(problem)]
+    for name, array in ({"theta": theta} | {k: units * x for k, x in parts.items()}).items():
         for variable, value in zip(
             vars(model).get(name, {}).values(), array.tolist(), strict=False
         ):
@@ -163,14 +194,15 @@ def _settle_unpriced_rows(model: pyo.ConcreteModel, loss: Loss, weights: Array) 
             model.below[i].setub(0)
 
 
-def _weighted_cost(model: pyo.ConcreteModel, loss: Loss, weights: Array) -> Any:
-    terms = []
+def _weighted_cost(model: pyo.ConcreteModel, problem: ConvexProblem) -> Any:
+    loss, units, terms = problem.loss, row_units(problem), []
+    weights = problem.unit * problem.weights / units
     if not loss.is_quadratic:
         terms.append(linear((loss.upper * weights).tolist(), model.above.values()))
     if loss.lower and not loss.is_quadratic:
         terms.append(linear((-loss.lower * weights).tolist(), model.below.values()))
     if not loss.is_sharp:
-        prices = (loss.softness / 2 * weights).tolist()
+        prices = (loss.softness / 2 * weights / units).tolist()
         terms += [w * core * core for w, core in zip(prices, model.core.values(), strict=True)]
     return SumExpression(terms)
 

@@ -15,6 +15,7 @@ from dritr_models.core.problems import Penalty
 from dritr_models.core.space import RuleSpace
 from dritr_models.formulations.components import Role, role_of
 from dritr_models.formulations.history import history_of
+from dritr_models.formulations.patient_data import NAMES, PatientData, add_data
 from dritr_models.formulations.rule_block import (
     Origin,
     add_penalty,
@@ -32,7 +33,7 @@ class Scope(IntEnum):
     RULE = 0
     """Coefficients and penalty: any condensed model serves."""
     SCORES = 1
-    """Patients' scores too."""
+    """Patients' scores and data too."""
     ROWS = 2
     """The loss or its variables: only the full model serves."""
     FORM = 3
@@ -92,13 +93,16 @@ def apply_edits(model: pyo.ConcreteModel, edits: Sequence[Edit]) -> None:
             )
 
 
-def scopes_of(edits: Sequence[Edit], space: RuleSpace) -> list[Scope]:
+def scopes_of(
+    edits: Sequence[Edit], space: RuleSpace, data: Callable[[], PatientData] | None = None
+) -> list[Scope]:
     """Try the edits on a model that has no rows, and see what each of them asks for."""
     if not edits:
         return []
     probe = _Probe()
     add_rule(probe, Origin("convex", space, 1.0, 0))
     add_penalty(probe, Penalty.on_slopes(space))
+    probe.read_data = data
     scopes: list[Scope] = []
     for edit in edits:
         probe.asked = asked = [Scope.RULE]
@@ -141,10 +145,14 @@ class _Probe(pyo.ConcreteModel):
         asked = vars(self).get("asked")
         if asked is None:
             return
-        if name in ("rows", "score") and name not in vars(self):
-            self.asked = None
-            self.rows = pyo.Set(initialize=self.origin.space.patients.tolist())
+        if name in ("rows", "score", *NAMES) and "score" not in vars(self):
+            self.asked, data = None, self.read_data and self.read_data()
+            self.rows = pyo.Set(
+                initialize=(data.rows if data else self.origin.space.patients).tolist()
+            )
             add_scores(self)
+            if data:
+                add_data(self, data)
             self.asked = asked
             asked.append(Scope.SCORES)
         elif role := role_of(name) & (Role.ROWS | Role.FORM):

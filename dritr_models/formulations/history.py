@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import pyomo.environ as pyo
 from pyomo.core.expr import SumExpression
 
+from dritr_models.formulations.ordered_sets import SWITCHES
+
 BY_HAND = "changed by hand"
 
 
@@ -34,12 +36,21 @@ State = dict[tuple[str, Any], Facts]
 def read_state(model: pyo.ConcreteModel, formula_of: Callable[[Any], Any] | None = None) -> State:
     """The facts of `model`. To compare two models, `formula_of` restates each part as data."""
     state = {}
-    for kind in (pyo.Var, pyo.Constraint, pyo.Expression, pyo.Objective, pyo.Param):
+    for kind in (
+        pyo.Var,
+        pyo.Constraint,
+        pyo.Expression,
+        pyo.Objective,
+        pyo.Param,
+        pyo.SOSConstraint,
+    ):
         # An active constraint can use the variables of a block that is switched off.
         for component in model.component_objects(kind, active=None if kind is pyo.Var else True):
             if kind is pyo.Param and not component.mutable:
                 continue
             name = component.name
+            if name.startswith(f"{SWITCHES}.") and not formula_of:
+                continue  # they follow the SOS constraints, and no edit sets them
             for index, part in component.items():
                 if part.active:
                     facts = _facts(part, kind)
@@ -109,10 +120,30 @@ def edits_in_force(model: pyo.ConcreteModel, claimed: tuple[str, ...]) -> tuple[
     return (*held, BY_HAND)
 
 
+def has_edited_loss(model: pyo.ConcreteModel) -> bool:
+    """Whether an edit, or a change by hand, rewrote the loss or the objective."""
+    history = history_of(model)
+    for name in ("loss", "objective"):
+        built, part = history.state.get((name, None)), model.component(name)
+        if any((name, None) in footprint for _, footprint in history.footprints):
+            return True
+        if built is None or not part.active or not _same(built, _facts(part, part.ctype)):
+            return True
+    return False
+
+
+def set_by_edits(model: pyo.ConcreteModel) -> set[int]:
+    """The ids of the parts that edits added or changed."""
+    footprints = history_of(model).footprints if "_history" in vars(model) else []
+    return {id(facts.part) for _, footprint in footprints for facts in footprint.values()}
+
+
 def _facts(part: Any, kind: type) -> Facts:
     if kind is pyo.Var:
         (lower, upper), fixed = part.bounds, part.value if part.fixed else None
         return Facts(part, part, lower, upper, part.is_integer(), fixed)
+    if kind is pyo.SOSConstraint:
+        return Facts(part, part)
     if kind is pyo.Param:
         return Facts(part, part, fixed=part.value)
     return Facts(part, part.expr, maximise=kind is pyo.Objective and part.sense == pyo.maximize)

@@ -32,6 +32,8 @@ class Origin:
     rule: Rule | None = None
     """The rule whose coefficients a solution replaces. Set on models that users receive."""
     definitions: dict[str, list[Any]] = field(default_factory=dict, repr=False)
+    sizes: dict[str, list[float]] = field(default_factory=dict, repr=False)
+    """The natural size of each member of the variables that are in the outcome's units."""
 
     @property
     def solver_scale(self) -> float:

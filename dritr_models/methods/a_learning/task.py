@@ -20,6 +20,7 @@ from dritr_models.core.problems import ConvexProblem, Penalty
 from dritr_models.core.space import RuleSpace
 from dritr_models.data.folds import assign_folds
 from dritr_models.data.trial import Trial
+from dritr_models.formulations.editing import Scope
 from dritr_models.methods.a_learning.loss_choice import weigh_huber
 from dritr_models.methods.a_learning.sandwich import ON_KINK, Regression
 from dritr_models.methods.contrasts import (
@@ -179,7 +180,7 @@ class ALearningTask:
         return self._squared()
 
     def _automatic(self, engine: Engine) -> _Choice:
-        """The loss is a matter of the errors, so edits have no say in it."""
+        """The loss is a matter of the errors, so edits have no say in which is chosen."""
         if self.regression.trial.follow_up is not None:
             return self._squared().because("the horizon bounds the outcome, so it has no long tail")
         share, value = _commonest(self.regression.trial)
@@ -197,6 +198,8 @@ class ALearningTask:
         if not case.robust:
             return self._squared().because(case.reason, case.notes)
         aim = "a better typical outcome, which in these data agrees with the mean"
+        if engine.scope >= Scope.ROWS:  # δ belongs to the loss as it was edited
+            huber = self._huber(engine) or huber
         chosen = replace(
             huber, result=replace(huber.result, aim=aim), start=None if engine.edits else start
         )
@@ -300,7 +303,10 @@ def _made_flexible(
         problem = replace(problem, target=problem.target - fitted.offset)
     if (scale := fitted.scale) is not None:
         design = contrast_design(problem.space, contrast, centred, trial.columns(baseline), scale)
-        problem = replace(problem, design=design, target=problem.target / scale)
+        scales = np.ones(len(problem.space.patients))
+        scales[problem.space.patients.searchsorted(trial.rows)] = scale
+        space = replace(problem.space, row_scales=scales)
+        problem = replace(problem, space=space, design=design, target=problem.target / scale)
     return replace(regression, problem=problem, scale=scale), fitted
 
 
