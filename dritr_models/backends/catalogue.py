@@ -213,14 +213,16 @@ def _by_name(name: str) -> Solver:
 
 
 def _from_object(own: Any) -> Solver:
-    if isinstance(own, type) or not (hasattr(type(own), "solve") and hasattr(own, "set_options")):
+    if isinstance(own, type) or not (hasattr(type(own), "solve") and hasattr(own, "options")):
         raise InputError(
             "solver must be a name, the path of a TOML profile, or a solver object from "
             f"pyomo.environ.SolverFactory; got {own!r}."
         )
-    name = str(getattr(own, "name", None) or type(own).__name__).lower()
+    name = " ".join(
+        [str(getattr(own, "name", "")), *(x.__name__ for x in type(own).__mro__)]
+    ).lower()
     known = next((solver for solver in KNOWN.values() if solver.name in name), None)
-    family = known or _by_name(name)
+    family = known or _by_name(name.split()[0])
     # The package's settings are spelled for the interface that it would have used.
     is_usual = family.name in ("ipopt", "gurobi", "xpress") or "cplexdirect" in name
     usual = {k: x for k, x in family.options.items() if is_usual and k not in own.options}

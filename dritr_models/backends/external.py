@@ -16,6 +16,7 @@ from pyomo.common.log import LoggingIntercept
 from pyomo.common.tee import TeeStream, capture_output
 from pyomo.solvers.plugins.solvers.ASL import ASL
 from pyomo.solvers.plugins.solvers.IPOPT import IPOPT
+from pyomo.solvers.plugins.solvers.persistent_solver import PersistentSolver
 
 from dritr_models.backends.catalogue import Solver
 from dritr_models.backends.cones import write_cones
@@ -100,7 +101,7 @@ def _call(solver: Solver, model: pyo.ConcreteModel, seconds: float | None, warm:
     try:
         for name, value in options.items():
             interface.options[name] = value
-        if hasattr(interface, "set_instance"):  # a persistent solver would keep its last model
+        if isinstance(interface, PersistentSolver):  # it would keep its last model
             interface.set_instance(model)
         return interface.solve(model, load_solutions=False, tee=True, **arguments)
     finally:  # the user's own object keeps the options that it came with

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache, partial
 from typing import Any, ClassVar, Self
@@ -203,6 +204,14 @@ class RuleEstimator(FoldAware):
             # scikit-learn turns an exception into NaN, and a search then keeps its first candidate.
             # A score that is no number is the one failure that stops it, and it prints the reason.
             return error  # type: ignore[return-value]
+
+    def __sklearn_clone__(self) -> Self:
+        """A solver object that has run cannot be copied, so clones share it."""
+        shell = copy(self)
+        shell.solver = "auto"
+        twin = super(RuleEstimator, shell).__sklearn_clone__()
+        twin.solver = self.solver
+        return twin
 
     def _prepare(self, trial: Trial, seed: int) -> Task[Any]:
         """The method's task."""

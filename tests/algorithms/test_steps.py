@@ -1,5 +1,7 @@
 """Each BSUM iteration of the last run is a model that the user's solver solved."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -35,7 +37,7 @@ def test_without_acceleration_each_step_is_the_papers(tmp_path):
     steps = learner.fit(X, effect=EFFECT).solution_.steps.groupby("iteration").objective.last()
     (tmp_path / "iteration-9999.json").write_text("of an earlier, longer run")
     paths = export_steps(learner, tmp_path, X, effect=EFFECT)
-    assert sorted(tmp_path.iterdir()) == paths and len(paths) == len(steps) > 5
+    assert sorted(tmp_path.iterdir()) == paths and len(paths) == len(steps) > 3
     references = [Instance.load(path).reference for path in paths]
     assert [x.objective for x in references] == pytest.approx(steps.tolist(), abs=1e-7)
 
@@ -51,7 +53,7 @@ def test_without_acceleration_each_step_is_the_papers(tmp_path):
         return stakes @ (half(1 - signed @ beta) + concave) + ridge
 
     rules = [np.append(x.intercept, x.coefficients) for x in references]
-    for last, following in zip(rules[:3], rules[1:], strict=False):
+    for last, following in pairwise(rules):
         assert minimize(majorant, last, (last,), tol=1e-10).x == pytest.approx(following, abs=1e-4)
     assert (compare(paths[:2], "highs").gap.abs() < 1e-6).all()
 

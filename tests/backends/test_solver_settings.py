@@ -90,11 +90,11 @@ def test_a_solver_object_keeps_its_options_and_its_limits():
 
 def test_cplex_stopped_by_a_node_limit_keeps_its_best_rule():
     need("cplex")
-    wide = X.assign(**{f"z{j}": draw(60, j)[0].dose for j in range(1, 9)})
+    wide = X.assign(**{f"z{j}": draw(60, j)[0].dose for j in range(1, 13)})
     model = make("pinball", edits=[IntegerPoints(9, 0.1)]).build_model(wide, Y, **DESIGN)
     stopped = solve(model, "cplex", solver_options={"mip_limits_nodes": 1}).solution
     assert stopped.status == "feasible"
-    assert stopped.objective >= solve(model, "cplex").solution.objective - 1e-9
+    assert stopped.bound < stopped.objective < 1.1 * stopped.bound
 
 
 @pytest.mark.parametrize("sense", [pyo.minimize, pyo.maximize])

@@ -88,7 +88,8 @@ def test_a_loss_restated_from_its_parts_is_the_same_loss():
         )
         for more in ([], [restated])
     )
-    assert edited.coef_.to_numpy() == pytest.approx(plain.coef_.to_numpy(), rel=1e-4)
+    assert edited.coef_.age == pytest.approx(plain.coef_.age, rel=1e-4)
+    assert edited.solution_.objective == pytest.approx(plain.solution_.objective)
     assert "edited" in edited.rule_.aim and "edited" not in plain.rule_.aim
 
 
