@@ -118,7 +118,7 @@ def _tangent(form: MatrixForm, index: int, x: Array) -> tuple[Array, float, floa
     slope, height = scale * _gradient(form, row.body), pyo.value(row.body)
     below = np.inf if row.lb is None else scale * max(height - row.lb, 0.0)
     above = np.inf if row.ub is None else scale * max(row.ub - height, 0.0)
-    return slope, slope @ x - below, slope @ x + above
+    return slope, float(slope @ x) - below, float(slope @ x) + above
 
 
 def _with_rows(form: MatrixForm, rows: list[tuple[Array, float, float]]) -> MatrixForm:

@@ -138,7 +138,8 @@ def load_instances(instances: Any) -> dict[str, Instance]:
 
 def _expand(sources: Any, suffix: str) -> list[Any]:
     """One source or many as a list, with each folder replaced by its files."""
-    found, is_single = [], isinstance(sources, _SOURCE) or not isinstance(sources, Iterable)
+    found: list[Any] = []
+    is_single = isinstance(sources, _SOURCE) or not isinstance(sources, Iterable)
     for source in [sources] if is_single else sources:
         if suffix == ".toml" and not isinstance(source, str | os.PathLike):
             found.append(find_solver(source))

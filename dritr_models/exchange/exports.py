@@ -82,7 +82,7 @@ def _write_for_solver(model: pyo.ConcreteModel, target: Path, labels: Path) -> p
             "cannot hold. Export it as .nl or .gms."
         )
     model, labeler = _with_balanced_ties(_in_plain_terms(model, chosen)), _Labeler()
-    options = dict(NL_OPTIONS) if chosen.writer == "nl" else {"labeler": labeler}
+    options: dict[str, Any] = dict(NL_OPTIONS) if chosen.writer == "nl" else {"labeler": labeler}
     remark = ""
     if chosen.writer == "mps":  # GLPK cannot read OBJSENSE, and without it all readers minimise
         options["skip_objective_sense"] = True

@@ -96,7 +96,8 @@ def _ranges(model: pyo.ConcreteModel, variables: list[Any]) -> dict[int, _Member
 
 def _implied(model: pyo.ConcreteModel, variables: list[Any]) -> list[tuple[Any, Any]]:
     """The variables' bounds, narrowed by the edits' constraints: a Piecewise's weights sum to 1."""
-    wanted, before = {id(v) for v in variables if None in v.bounds and not v.fixed}, {}
+    wanted = {id(v) for v in variables if None in v.bounds and not v.fixed}
+    before: dict[int, Any] = {}
     for component in model.component_objects(pyo.Constraint, active=True) if wanted else ():
         if component.name.startswith(f"{SWITCHES}.") or Role.DEFINITION in role_of(component.name):
             continue
