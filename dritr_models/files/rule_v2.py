@@ -52,12 +52,56 @@ class Linear(Record):
                     raise ValueError(f"the knots of {feature.name!r} do not rise")
 
 
+class Leaf(Record):
+    arm: Annotated[int, Field(ge=0)]
+    share: Annotated[float, Field(ge=0, le=1)]
+
+
+class Split(Record):
+    """A patient goes to `yes` with a number at most `threshold`, or a category among `levels`."""
+
+    covariate: str
+    threshold: float | None = None
+    is_date: bool = False
+    levels: tuple[str, ...] = ()
+    other_levels: tuple[str, ...] = ()
+    yes: "Split | Leaf"
+    no: "Split | Leaf"
+
+
+class Tree(Record):
+    """A leaf names its arm by its place among the rule's arms."""
+
+    kind: Literal["tree"] = "tree"
+    arm_count: int
+    root: Split | Leaf
+
+    def check(self, arm_count: int, covariates: dict[str, Covariate]) -> None:
+        waiting = [self.root]
+        while waiting:
+            node = waiting.pop()
+            if isinstance(node, Leaf):
+                if not node.arm < arm_count == self.arm_count:
+                    raise ValueError("the tree's arms are not the rule's")
+                continue
+            waiting += [node.yes, node.no]
+            if (found := covariates.get(node.covariate)) is None:
+                raise ValueError(f"the tree asks about an unknown covariate, {node.covariate!r}")
+            yes, no = set(node.levels), set(node.other_levels)
+            if found.kind == "category":
+                is_sound = bool(yes and no) and not yes & no and yes | no <= set(found.levels)
+            else:
+                is_sound = not yes | no and node.is_date == (found.kind == "date")
+            if not is_sound or (node.threshold is None) != (found.kind == "category"):
+                raise ValueError(f"the question about {node.covariate!r} does not fit its values")
+
+
 class Rule(Record):
     method: str
     aim: str
     arms: Annotated[tuple[Label, ...], Field(min_length=2, max_length=10)]
     higher_is_better: bool
-    policy: Linear
+    policy: Annotated[Linear | Tree, Field(discriminator="kind")]
     """The rule's shape, which its `kind` names."""
     covariates: tuple[Covariate, ...]
     columns: tuple[str, ...]

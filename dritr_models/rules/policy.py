@@ -1,7 +1,7 @@
 """What a rule's shape must offer, whether it is a linear score or something else."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.space import Arms
@@ -9,8 +9,9 @@ from dritr_models.data.encoding import Encoding
 from dritr_models.data.features import Covariate
 from dritr_models.files import rule_v2
 from dritr_models.rules.linear import Linear
+from dritr_models.rules.tree import Tree
 
-POLICIES = {"linear": Linear}
+POLICIES: dict[str, Any] = {"linear": Linear, "tree": Tree}
 """Each policy, by the `kind` that names it in a file."""
 
 
@@ -36,5 +37,5 @@ class Policy(Protocol):
     def describe(self, arms: Arms) -> tuple[str, str]:
         """A sentence on how to choose an arm, and any formula that it refers to."""
 
-    def to_record(self) -> rule_v2.Linear:
+    def to_record(self) -> rule_v2.Linear | rule_v2.Tree:
         """Its part of the rule file."""

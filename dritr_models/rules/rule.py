@@ -23,6 +23,7 @@ from dritr_models.files import rule_v1, rule_v2
 from dritr_models.files.documents import FilePath, read_document, write_text
 from dritr_models.rules.linear import Linear
 from dritr_models.rules.policy import POLICIES, Policy
+from dritr_models.rules.tree import Tree
 
 Setting = bool | int | float | str | dict[str, float | str] | None
 
@@ -64,6 +65,18 @@ class Rule:
         if not isinstance(self.policy, Linear):
             raise InputError(f"A {self.method} rule has no coefficients. Print it to read it.")
         return self.policy
+
+    @property
+    def tree(self) -> Tree:
+        if not isinstance(self.policy, Tree):
+            raise InputError(f"A {self.method} rule has no leaves. For a tree, use PolicyTree.")
+        return self.policy
+
+    @property
+    def leaves(self) -> pd.DataFrame:
+        """A tree's leaves: each one's condition, its arm, and its share of the fitting rows."""
+        rows = [(words, self.arms[leaf.arm], leaf.share) for leaf, words in self.tree.leaves]
+        return pd.DataFrame(rows, columns=["condition", "arm", "share"])
 
     @property
     def features(self) -> tuple[Feature, ...]:

@@ -1,0 +1,48 @@
+"""The best tree of a few questions (Zhou, Athey and Wager 2023), also under a shift or a budget."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from dritr_models.algorithms.engine import Engine
+from dritr_models.data.trial import Trial
+from dritr_models.estimators.base import RuleEstimator, warn_of
+from dritr_models.estimators.dr_itr import DRITR
+from dritr_models.methods.trees.options import TreeOptions, TreeResult
+from dritr_models.methods.trees.task import prepare_tree
+
+
+@dataclass(repr=False, eq=False)
+class PolicyTree(RuleEstimator):
+    """The tree with the best mean outcome or, with `c` above 1, the best worst case.
+
+    Parameters
+    ----------
+    depth : the most questions that a patient is asked, or "auto" to choose on held-out rows.
+    min_leaf : the fewest fitting rows in a leaf, or "auto".
+    c, k, effect_model : as for DRITR, but that `c` comes to 1 by default.
+    """
+
+    depth: int | str = "auto"
+    min_leaf: int | str = "auto"
+    c: float | str = "auto"
+    k: float = 2.0
+    effect_model: Any = None
+
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"effect": True, "rewards": True}
+    fit = DRITR.fit
+
+    def build_model(self, X: Any, y: Any = None, **arguments: Any) -> Any:
+        """The full Pyomo model for the arguments of `fit`, with the edits applied."""
+        task = prepare_tree(self.read(X, y, **arguments), TreeOptions.of(self), self._engine())
+        warn_of(task.trial.notes)
+        return task.write(self._rule(task.trial, task.blank, task.result))
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        TreeOptions.of(self)
+
+    def _solve(self, trial: Trial, engine: Engine) -> Any:
+        return prepare_tree(trial, TreeOptions.of(self), engine).solve(engine)
+
+    def _keep(self, result: TreeResult) -> None:
+        result.keep_in(self)

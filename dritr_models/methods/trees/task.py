@@ -1,0 +1,165 @@
+"""The best tree for a trial's rewards: the work behind PolicyTree."""
+
+import math
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dritr_models.algorithms.engine import Engine
+from dritr_models.algorithms.trees.limited import Best
+from dritr_models.algorithms.trees.models import solve_condensed, solve_full
+from dritr_models.algorithms.trees.robust import best_tree
+from dritr_models.core.ambiguity import Ambiguity
+from dritr_models.core.arrays import Array
+from dritr_models.core.checks import listing
+from dritr_models.core.errors import InfeasibleError, InputError, TimeLimitError
+from dritr_models.core.solution import Solution, Status
+from dritr_models.core.trees import Question, TreeProblem
+from dritr_models.data.by_arm import read_caps
+from dritr_models.data.folds import FOLDS, assign_folds, independent_units
+from dritr_models.data.trial import Trial
+from dritr_models.formulations.capacity import RateGap
+from dritr_models.formulations.editing import Edit, apply_edits, edit_name
+from dritr_models.formulations.history import edits_in_force
+from dritr_models.formulations.tree import build_tree
+from dritr_models.formulations.tree_edits import TreeEdit
+from dritr_models.methods.trees.options import TreeOptions, TreeResult
+from dritr_models.methods.trees.problem import as_policy, tree_problem
+from dritr_models.methods.trees.tuning import DEPTHS, choose_size, leaf_sizes
+from dritr_models.nuisance.rewards import Rewards, rewards_to_follow
+from dritr_models.rules.rule import Rule
+from dritr_models.rules.tree import Tree
+
+SEARCH_SECONDS = 30.0
+"""The limit on a fit's searches, when none is given."""
+_TUNING_SHARE = 1 / 3
+
+
+@dataclass(frozen=True, eq=False)
+class TreeTask:
+    """A tree's problem at its chosen size, with the edits that the search can hold."""
+
+    trial: Trial
+    problem: TreeProblem
+    edits: tuple[Edit, ...]
+    is_searchable: bool
+    """False if some edit needs the full model."""
+    result: TreeResult
+    deadline: float
+    notes: tuple[str, ...]
+
+    def solve(self, engine: Engine) -> tuple[Tree, Solution, TreeResult, Sequence[str]]:
+        problem, covariates = self.problem, self.trial.encoding.covariates
+        if self.is_searchable and engine.condense:
+            solved = solve_condensed(problem, self._search(self.deadline), engine, self.deadline)
+        else:
+            model = self.write()
+            best = (
+                self._search((time.perf_counter() + self.deadline) / 2) if engine.condense else None
+            )
+            solved = solve_full(model, engine, self.deadline, best)
+        solution = solved.describe(problem, engine)
+        policy = as_policy(problem, solved.tree, covariates, as_asked=not self.is_searchable)
+        return policy, solution, self.result, (*self.notes, *_note_gap(solution))
+
+    @property
+    def blank(self) -> Tree:
+        """What stands in a model's rule until it is solved."""
+        return as_policy(self.problem, 0, ())
+
+    def write(self, rule: Rule | None = None) -> Any:
+        """The full Pyomo model, with the edits applied."""
+        model = build_tree(self.problem)
+        model.tree.rule, model.tree.covariates = rule, self.trial.encoding.covariates
+        apply_edits(model, self.edits)
+        return model
+
+    def _search(self, deadline: float) -> Best:
+        problem, first = self.problem, self.problem.first
+        is_clash = (first.axis if isinstance(first, Question) else first) in problem.forbidden
+        is_clash |= problem.barred is not None and bool(problem.barred.all(axis=1).any())
+        best = Best(None, math.inf, math.inf) if is_clash else best_tree(problem, deadline)
+        if best.tree is not None:
+            return best
+        demands = (
+            *map(edit_name, self.edits),
+            *dict.fromkeys(x.name.split(": ")[0] for x in problem.limits),
+        )
+        trees = f"tree of depth {problem.depth}, with {problem.min_leaf} or more rows in each leaf,"
+        if best.bound < math.inf:
+            raise TimeLimitError(
+                f"No {trees} was found that meets {listing(demands)}. Raise time_limit."
+            )
+        raise InfeasibleError(
+            f"No {trees} meets all of {listing(demands)}. Loosen one, or allow a larger tree.",
+            demands,
+        )
+
+
+def prepare_tree(trial: Trial, options: TreeOptions, engine: Engine) -> TreeTask:
+    """Estimate the rewards, and choose whichever of depth and leaf size were left open."""
+    rewards = rewards_to_follow(trial, options.seed, options.effect_model)
+    gaps = [edit for edit in options.edits if isinstance(edit, RateGap)]
+    edits = tuple(edit for edit in options.edits if not isinstance(edit, RateGap))
+    table = _table_to_fit(rewards, options.ambiguity)
+    problem = tree_problem(trial, table, read_caps(options.budget, trial.arms), gaps)
+    problem, is_searchable = replace(problem, ambiguity=options.ambiguity), True
+    for edit in edits:
+        narrowed = edit.narrow(problem) if isinstance(edit, TreeEdit) else None
+        problem, is_searchable = narrowed or problem, is_searchable and narrowed is not None
+    seconds = (
+        SEARCH_SECONDS if engine.clock.limit is None else engine.clock.limit - engine.clock.elapsed
+    )
+    now = time.perf_counter()
+    if (options.min_leaf or 0) > len(trial):
+        raise InputError(
+            f"min_leaf is {options.min_leaf:,}, but there are only {len(trial):,} usable rows."
+        )
+    # An edit that the search cannot see may name any node of a usual tree.
+    depths = (
+        (DEPTHS if is_searchable else DEPTHS[2:]) if options.depth is None else (options.depth,)
+    )
+    sizes = leaf_sizes(len(trial)) if options.min_leaf is None else [options.min_leaf]
+    depth, size, values = depths[0], sizes[0], None
+    if len(depths) * len(sizes) > 1 and depths[-1]:
+        model = rewards.outcome_model
+        folds = assign_folds(trial, FOLDS, options.seed) if model is None else model.folds
+        judge = rewards.means if rewards.scores is None else rewards.scores
+        units, until = independent_units(trial)[0], now + _TUNING_SHARE * seconds
+        depth, size, values = choose_size(problem, judge, folds, units, depths, sizes, until)
+    result = TreeResult(options.ambiguity, depth, size, rewards.model, table, values)
+    problem = replace(problem, depth=depth, min_leaf=size)
+    return TreeTask(trial, problem, edits, is_searchable, result, now + seconds, rewards.notes)
+
+
+def _table_to_fit(rewards: Rewards, ambiguity: Ambiguity) -> Array:
+    return rewards.means
+
+
+def solve_tree(
+    model: Any, solver: str | os.PathLike[str] = "auto", time_limit: float | None = None
+) -> Rule:
+    """Solve a tree's model from ``build_model``, with any changes made by hand."""
+    engine, origin = Engine.configure(solver, time_limit), model.tree
+    solved = solve_full(model, engine, time.perf_counter() + (engine.clock.limit or SEARCH_SECONDS))
+    policy = as_policy(origin.problem, solved.tree, origin.covariates, as_asked=True)
+    return replace(
+        origin.rule,
+        policy=policy,
+        covariates=tuple(c for c in origin.covariates if c.name in policy.covariates),
+        edits=edits_in_force(model, origin.rule.edits),
+        solution=solved.describe(origin.problem, engine),
+    )
+
+
+def _note_gap(solution: Solution) -> tuple[str, ...]:
+    if solution.status is Status.OPTIMAL:
+        return ()
+    note = "This is the best tree found, but it is not proven to be the best of its size."
+    if solution.gap is not None:
+        note += f" No other is better by more than {solution.gap:.3g}."
+    if solution.status is Status.TIME_LIMIT:
+        note += " For a proof, raise time_limit or lower the depth."
+    return (note,)
