@@ -45,7 +45,7 @@ def refuse_outcome_copies(
             readings = [x, np.where(codes > 0, x, np.nan)]
         else:
             readings = [read_numbers(column)] if kind == "number" else []
-        if any(_is_copy(x, y, is_trend) for x in readings):
+        if any(_is_copy(x, y, bool(is_trend)) for x in readings):
             raise InputError(
                 f"The covariate {covariate!r} is a copy of the outcome {name!r}, perhaps rescaled, "
                 "rounded or recoded: it puts the patients in the same order. Covariates must be "

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import linalg
 from scipy.special import bdtrc, chdtrc
 
-from dritr_models.core.arrays import Array, effective_size
+from dritr_models.core.arrays import Array, Mask, effective_size
 from dritr_models.core.losses import Loss
 from dritr_models.methods.a_learning.sandwich import Regression, derivatives, influences
 
@@ -132,7 +132,7 @@ def _tails_match(arms: list[_Arm]) -> bool:
     return True
 
 
-def _is_lopsided(size: Array, received: Array, shared: float) -> bool:
+def _is_lopsided(size: Array, received: Mask, shared: float) -> bool:
     """Whether one arm holds too many of the farthest outcomes. No tail is too heavy for a count."""
     level = _LOPSIDED / received.shape[1] / max(shared / _COSTLY, 1.0) ** 3
     for side in (-size, size):
