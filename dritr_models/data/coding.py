@@ -75,9 +75,9 @@ def for_learners(
     return (mixing * np.where(skew < 0, -1.0, 1.0))[:, np.argsort(np.abs(skew), kind="stable")]
 
 
-def _shape(feature: Feature) -> tuple[tuple[str, bool], ...]:
+def _shape(feature: Feature) -> tuple[tuple[str, bool, bool], ...]:
     """What the features of one category, or of one term, have in common."""
-    return tuple(sorted((x.covariate, x.knots is not None) for x in feature.factors))
+    return tuple(sorted((x.covariate, bool(x.knots), bool(x.step)) for x in feature.factors))
 
 
 def _blocks(features: Sequence[Feature]) -> list[Index]:
@@ -91,7 +91,7 @@ def _without_parents(features: Sequence[Feature], gram: Array) -> Array:
     """Take out of each term what simpler features of its covariates explain: a and b from a*b."""
 
     def complexity(feature: Feature) -> int:
-        return sum(2 if factor.knots else 1 for factor in feature.factors)
+        return sum(2 if factor.is_curved else 1 for factor in feature.factors)
 
     mixing = np.eye(len(gram))
     for block in _blocks(features):

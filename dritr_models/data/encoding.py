@@ -32,10 +32,11 @@ from dritr_models.data.features import (
 from dritr_models.data.levels import is_flag, note_levels, read_levels, settle_levels
 from dritr_models.data.missing_codes import refuse_codes
 from dritr_models.data.ranges import coarse_range
+from dritr_models.data.step_terms import COMPARISON, compared, cuts
 
 MAX_FEATURES = 1_000
 MAX_LEVELS = 200
-_SPLINE = re.compile(r"spline\((.+?)(?:,\s*(\d+))?\)")
+_SHAPE = re.compile(r"(spline|cut)\s*\((.+?)(?:,\s*(\d+))?\s*\)", re.IGNORECASE)
 _ID_NAME = re.compile(r"(^|[\W_])(p?id|pidnum|usubjid|subjid|mrn)($|[\W_])", re.IGNORECASE)
 
 
@@ -109,6 +110,7 @@ def learn_encoding(
     features = [feature for c in covariates.values() for feature in _plain_features(c)]
     for term in [terms] if isinstance(terms, str) else terms:
         features += _term_features(term, covariates, values, weights)
+    features = list(dict.fromkeys(features))  # cut(age) may hold a step that is also named
     _check_width(len(features), math.inf)
     check_unique_names([feature.name for feature in features])
     matrix = np.empty((len(frame), len(features) + 1), order="F")
@@ -223,33 +225,38 @@ def _term_features(
     values: Mapping[str, Array | Index],
     weights: Array | None,
 ) -> list[Feature]:
-    """The features of "a*b", "a*a", "spline(a)" or "spline(a, knots)", or a product of them."""
+    """The features of "a*b", "a>=1", "cut(a)" or "spline(a, knots)", or a product of them."""
     parts, role = [], f"In the term {term!r}, covariate"
     for text in map(str.strip, str(term).split("*")):
-        spline = _SPLINE.fullmatch(text)
-        covariate = covariates[find_name(spline[1] if spline else text, list(covariates), role)]
-        parts.append(
-            _spline_features(covariate, values[covariate.name], weights, int(spline[2] or 4))
-            if spline
-            else _plain_features(covariate)
+        if text not in covariates and (shape := _SHAPE.fullmatch(text)):
+            covariate = covariates[find_name(shape[2].strip(), list(covariates), role)]
+            make, usual = (cuts, 3) if shape[1].lower() == "cut" else (_spline_features, 4)
+            numbers = np.asarray(values[covariate.name], dtype=float)
+            parts.append(make(covariate, numbers, weights, int(shape[3] or usual)))
+        elif text not in covariates and COMPARISON.search(text):
+            parts.append([compared(text, covariates, role)])
+        else:
+            parts.append(_plain_features(covariates[find_name(text, list(covariates), role)]))
+    if (
+        len(parts) == 1
+        and all(feature.is_plain for feature in parts[0])
+        and not _SHAPE.fullmatch(text)
+    ):
+        raise InputError(
+            f"{term!r} is a plain covariate, which the rule has already. A term is 'a*b', "
+            "'a>=1', 'cut(a)' or 'spline(a)'."
         )
-    if len(parts) == 1 and not spline:
-        raise InputError(f"{term!r} is a plain covariate. A term is 'a*b' or 'spline(a)'.")
     _check_width(math.prod(map(len, parts)), math.inf)
-    return [
-        Feature("*".join(f.name for f in some), tuple(x for f in some for x in f.factors))
-        for some in product(*parts)
-    ]
+    return list(map(Feature.product, product(*parts)))
 
 
 def _spline_features(
-    covariate: Covariate, values: Array | Index, weights: Array | None, count: int
+    covariate: Covariate, values: Array, weights: Array | None, count: int
 ) -> list[Feature]:
     if covariate.kind == "category" or not 3 <= count <= 20:
         raise InputError(f"A spline needs a numeric covariate and 3 to 20 knots: {covariate.name}.")
-    numbers = np.asarray(values, dtype=float)
     levels = np.linspace(0.05, 0.95, count)
-    knots = sorted({weighted_quantile(numbers, level, weights) for level in levels})
+    knots = sorted({weighted_quantile(values, level, weights) for level in levels})
     if len(knots) < 3:
         raise InputError(f"{covariate.name!r} has too few different values for a spline.")
     shape = Factor(covariate.name)

@@ -1,6 +1,6 @@
 """The features of a rule, as plain records that say how to compute them from a table."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -22,8 +22,13 @@ from dritr_models.data.cells import (
 )
 from dritr_models.data.ranges import Range
 from dritr_models.data.tables import get_column
+from dritr_models.files.rule_cards import Comparison
 
 MISSING_LEVEL = "missing"
+_COMPARE = {
+    ">=": np.greater_equal, ">": np.greater, "<=": np.less_equal, "<": np.less,
+    "=": np.equal, "!=": np.not_equal,
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -68,11 +73,16 @@ class Covariate:
 
 @dataclass(frozen=True)
 class Factor:
-    """A covariate, or its indicator of `level`, or its natural cubic spline on `knots`."""
+    """A covariate, or its indicator of `level` or of a `step`, or its cubic spline on `knots`."""
 
     covariate: str
     level: str | None = None
     knots: tuple[float, float, float] | None = None
+    step: tuple[Comparison, float] | None = None
+
+    @property
+    def is_curved(self) -> bool:
+        return bool(self.knots or self.step)
 
 
 @dataclass(frozen=True)
@@ -82,6 +92,31 @@ class Feature:
     name: str
     factors: tuple[Factor, ...]
 
+    @classmethod
+    def product(cls, parts: Iterable["Feature"]) -> "Feature":
+        names, factors = zip(*((part.name, part.factors) for part in parts), strict=True)
+        return cls("*".join(names), sum(factors, ()))
+
+    @property
+    def is_yes_no(self) -> bool:
+        return all(factor.step or factor.level is not None for factor in self.factors)
+
+    @property
+    def words(self) -> str:
+        """The condition that makes it 1 or, if it is a quantity, how to work it out."""
+        if any(factor.knots for factor in self.factors):
+            return self.name
+        parts = self.name.split("*")  # a step's name holds its threshold as the user reads it
+        if len(parts) != len(self.factors):
+            return self.name
+        words = [_in_words(factor, part) for factor, part in zip(self.factors, parts, strict=True)]
+        if self.is_yes_no:
+            return " and ".join(words)
+        return " × ".join(
+            text if text == factor.covariate else f"(1 if {text}, else 0)"
+            for factor, text in zip(self.factors, words, strict=True)
+        )
+
     @property
     def covariates(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(factor.covariate for factor in self.factors))
@@ -89,7 +124,14 @@ class Feature:
     @property
     def is_plain(self) -> bool:
         """Whether it comes from a covariate alone, and not from a requested term."""
-        return len(self.factors) == 1 and self.factors[0].knots is None
+        return len(self.factors) == 1 and not self.factors[0].is_curved
+
+
+def _in_words(factor: Factor, name: str) -> str:
+    if factor.step:
+        sign = factor.step[0]
+        return f"{factor.covariate} {sign} {name.rpartition(sign)[2]}"
+    return factor.covariate if factor.level is None else f"{factor.covariate} is {factor.level}"
 
 
 def read_covariates(
@@ -120,6 +162,8 @@ def compute_features(
         if factor.level is not None:
             return (column == levels[factor.covariate][factor.level]).astype(float)
         numbers = np.asarray(column, dtype=float)
+        if factor.step:
+            return _COMPARE[factor.step[0]](numbers, factor.step[1]).astype(float)
         return _natural_spline(numbers, *factor.knots) if factor.knots else numbers
 
     for feature in features:

@@ -28,6 +28,7 @@ from dritr_models.evaluation.reuse import sample_digests
 from dritr_models.formulations.capacity import RateGap
 from dritr_models.formulations.editing import Edit, as_edits, edit_name
 from dritr_models.formulations.patient_data import PatientData
+from dritr_models.methods.cards.task import Carded, CardFit, has_card_edits
 from dritr_models.methods.limits.limited import Limited
 from dritr_models.methods.task import Result, Task
 from dritr_models.nuisance.censoring import complete_outcomes
@@ -226,12 +227,9 @@ class RuleEstimator(FoldAware):
     ) -> tuple[Policy, Solution, Result, Sequence[str]]:
         task, engine = self._start(trial, engine)
         fit = task.solve(engine)
-        return (
-            _linear(trial, task.space, fit.rule),
-            with_record(fit.solution, fit.point),
-            fit.result,
-            fit.notes,
-        )
+        points = fit.points if isinstance(fit, CardFit) else None
+        policy = replace(_linear(trial, task.space, fit.rule), points=points)
+        return policy, with_record(fit.solution, fit.point), fit.result, fit.notes
 
     def _check_parameters(self) -> None:
         check_choice("missing_outcome", self.missing_outcome, ("drop", "weight"))
@@ -260,6 +258,8 @@ class RuleEstimator(FoldAware):
         engine = replace(engine, data=cache(partial(_patient_data, trial, task)))
         if caps or self._rate_gaps:
             task = Limited(task, trial, caps, self._rate_gaps)
+        if has_card_edits(self._model_edits):
+            task = Carded(task, trial)
         return task, engine.with_edits(self._model_edits, task.space)
 
     @property

@@ -10,7 +10,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from dritr_models.files import rule_v1 as v1
-from dritr_models.files.rule_v1 import Feature, Label, Record, Solution
+from dritr_models.files.rule_cards import Feature, Points
+from dritr_models.files.rule_v1 import Label, Record, Solution
 
 MAX_MEGABYTES = 10
 ByArm = dict[str, float | str]
@@ -34,11 +35,14 @@ class Linear(Record):
     features: Annotated[tuple[Feature, ...], Field(max_length=1_000)]
     intercepts: tuple[float, ...]
     coefficients: tuple[tuple[float, ...], ...]
+    points: Points | None = None
 
     def check(self, arm_count: int, covariates: dict[str, Covariate]) -> None:
         shape = [len(self.intercepts), *map(len, self.coefficients)]
         if shape != [arm_count] + [len(self.features)] * arm_count:
             raise ValueError("each arm needs an intercept, and one coefficient for each feature")
+        if self.points and len(self.points.per) != len(self.features):
+            raise ValueError("a scorecard needs one amount for each feature")
         if self.intercepts[0] or any(self.coefficients[0]):
             raise ValueError("the first arm's score must be 0")
         for feature in self.features:

@@ -11,15 +11,19 @@ from typing import Any, Literal
 import numpy as np
 import pyomo.environ as pyo
 
-from dritr_models.core.arrays import Array
+from dritr_models.core.arrays import Array, sample_rows
 from dritr_models.core.checks import check_count, check_number, listing
 from dritr_models.core.errors import EditError
-from dritr_models.core.space import Label
+from dritr_models.core.round_numbers import round_unit, tidy
+from dritr_models.core.space import Label, RuleSpace
 from dritr_models.data.arms import find_arm
 from dritr_models.formulations.editing import new_block
 from dritr_models.formulations.rule_block import linear
 
 _ORDINARY_INFLATION = 5.0
+_ROWS_READ = 2_000
+_SMALLEST_COUNT_SD = 1e-4
+"""A feature with less spread is in tiny units, though all its values round to 0."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -156,6 +160,17 @@ class AtMost(ArmRecord):
         _keep(self, count=count, limit=check_number("limit", self.limit, above=0))
 
     def __call__(self, model: pyo.ConcreteModel) -> None:
+        self.add_to(model)
+
+    def hold(self, model: pyo.ConcreteModel, used: Mapping[str, int]) -> None:
+        """State as bounds what these switches imply, so that a solver's zeros are exact."""
+        space = model.origin.space
+        for name, covariates in zip(space.names, space.covariates, strict=True):
+            if not all(used[covariate] for covariate in covariates):
+                Fix(name, 0, arm=self.arm)(model)
+
+    def add_to(self, model: pyo.ConcreteModel) -> Any:
+        """Add the block, and return its integer variables."""
         space, theta = model.origin.space, list(model.theta.values())
         slopes, pairs = {}, []
         for arm in self._arms(model):
@@ -167,7 +182,7 @@ class AtMost(ArmRecord):
                 slopes[place] = linear(space.contrasts[arm].tolist(), in_blocks)
                 pairs += [(place, covariate) for covariate in covariates]
         if not pairs:
-            return
+            return {}
         block = new_block(model, "at_most")
         inflation = _slope_per_spread(space.features[:, 1:])
         big_m = self.limit * max(float(f"{inflation / _ORDINARY_INFLATION:.2g}"), 1.0)
@@ -177,36 +192,59 @@ class AtMost(ArmRecord):
             pairs, (1, -1), rule=lambda b, j, v, s: s * slopes[j] <= big_m * b.used[v]
         )
         block.total = pyo.Constraint(expr=pyo.quicksum(block.used.values()) <= self.count)
+        return block.used
 
 
 @dataclass(frozen=True, repr=False)
 class IntegerPoints(ArmRecord):
     """A scorecard: ``coef[name] == step * points[name]``, with whole points up to ±`limit`.
 
-    `step` is one number, or one for each name (1 where none is given): ``{"age": 0.1}`` awards
-    whole points per decade. The intercept stays free, and sets the card's threshold.
+    With "auto", a fit awards points for a round amount of each feature, and chooses what a point
+    is worth. Otherwise `step` is one number, or one for each name (1 where none is given):
+    ``{"age": 0.1}`` awards whole points per decade. The intercept sets the card's cut-off.
     """
 
     limit: int = 5
-    step: float | Mapping[str, float] = 1.0
+    step: Literal["auto"] | float | Mapping[str, float] = "auto"
     kind: Literal["points"] = field(default="points", repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         _keep(self, limit=check_count("The largest number of points", self.limit))
         if hasattr(self.step, "items"):
             _keep(self, step=_by_name("step", self.step, above=0))
-        else:
-            _keep(self, step=check_number("A scorecard's step", self.step, above=0))
+        elif not (isinstance(self.step, str) and self.step == "auto"):
+            _keep(
+                self,
+                step=check_number("A scorecard's step, unless it is 'auto',", self.step, above=0),
+            )
 
     def __call__(self, model: pyo.ConcreteModel) -> None:
-        steps = self.step
-        if not isinstance(steps, Mapping):
-            steps = dict.fromkeys(model.features, steps)
+        self.add_to(model)
+
+    def steps(self, space: RuleSpace, worth: float | None = None) -> dict[str, float]:
+        """Each feature's step. Outside a fit, `limit` automatic points make one unit of score."""
+        if isinstance(self.step, Mapping):
+            return dict.fromkeys(space.names, 1.0) | dict(self.step)
+        if not isinstance(self.step, str):
+            return dict.fromkeys(space.names, self.step)
+        steps = (worth or round_unit(space.unit / self.limit)) / round_amounts(space)
+        return dict(zip(space.names, map(tidy, steps), strict=True))
+
+    def hold(self, model: pyo.ConcreteModel, points: Mapping[Any, int]) -> None:
+        """State as bounds what these points imply, so that a solver's coefficients are exact."""
+        steps = self.steps(model.origin.space)
+        for key, count in points.items():
+            value = tidy(count * steps[key[-1] if isinstance(key, tuple) else key])
+            tighten(model.coef[key], value, value)
+
+    def add_to(self, model: pyo.ConcreteModel) -> Any:
+        """Add the block, and return its integer variables."""
+        steps = self.steps(model.origin.space)
         if unknown := [name for name in steps if name not in model.features]:
             raise _unknown_name(model, unknown[0])
         block = new_block(model, "scorecard")
         step_of = {
-            _coefficient(model, arm, name).index(): steps.get(name, 1.0)
+            _coefficient(model, arm, name).index(): steps[name]
             for arm in self._arms(model)
             for name in model.features
         }
@@ -214,9 +252,21 @@ class IntegerPoints(ArmRecord):
         block.whole = pyo.Constraint(list(step_of))
         for key, step in step_of.items():
             block.whole[key] = model.coef[key] == step * block.points[key]
+        return block.points
 
 
 EditRecord = Bounds | Sign | Fix | LinearConstraint | Shrink | AtMost | IntegerPoints
+
+
+def round_amounts(space: RuleSpace) -> Array:
+    """How much of each feature earns points: a round number near its SD, or 1 for a small count."""
+    rows = space.features[sample_rows(len(space.features), _ROWS_READ)]
+    if space.mixing is not None:
+        rows = np.linalg.solve(space.mixing.T, rows.T).T.astype(float)
+    values = space.center + space.spread * rows[:, 1:]
+    is_whole = np.isclose(values, values.round(), rtol=0) | np.isclose(values, space.center)
+    sizes = np.where(is_whole.all(axis=0) & (space.spread > _SMALLEST_COUNT_SD), 1.0, 0.0)
+    return np.array(list(map(round_unit, np.maximum(space.spread, sizes))))
 
 
 def _slope_per_spread(features: Array) -> float:

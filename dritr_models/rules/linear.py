@@ -5,12 +5,14 @@ from dataclasses import asdict, dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.space import Arms
 from dritr_models.data.encoding import Encoding
 from dritr_models.data.features import Covariate, Factor, Feature, compute_features
 from dritr_models.files import rule_v2
+from dritr_models.rules.points import Points, describe_card
 
 
 @dataclass(frozen=True)
@@ -20,10 +22,12 @@ class Linear:
     features: tuple[Feature, ...]
     rows: tuple[tuple[float, ...], ...]
     """For each arm, its intercept and then its coefficients, in original units."""
+    points: Points | None = None
+    """How to read the coefficients as a scorecard, if they are one."""
 
     @classmethod
-    def of(cls, features: Sequence[Feature], table: Array) -> Self:
-        return cls(tuple(features), tuple(map(tuple, (table + 0.0).tolist())))
+    def of(cls, features: Sequence[Feature], table: Array, points: Points | None = None) -> Self:
+        return cls(tuple(features), tuple(map(tuple, (table + 0.0).tolist())), points)
 
     @property
     def table(self) -> Array:
@@ -45,18 +49,24 @@ class Linear:
         columns = compute_features([self.features[j] for j in self._used], covariates, values)
         for j, column in zip(self._used, columns, strict=True):
             scores[1:] += table[1:, j + 1, None] * column
-        return scores.T
+        return self._as_printed(scores.T)
 
     def encoded_scores(self, encoding: Encoding, features: Array) -> Array:
         table = np.zeros((len(self.rows), features.shape[1]))
         table[:, encoding.columns_of([feature.name for feature in self.features])] = self.table
         table[:, 0] += table[:, 1:] @ encoding.center
         table[:, 1:] *= encoding.spread
-        return (table @ features.T).T
+        return self._as_printed((table @ features.T).T)
+
+    def card(self, arms: Arms) -> pd.DataFrame | None:
+        """A scorecard's table of points, with its cut-off last; None for any other rule."""
+        return self.points.table(self.features, self.table, arms) if self.points else None
 
     def describe(self, arms: Arms) -> tuple[str, str]:
         if not self._used:
             return f"Give everyone {arms[self.table[:, 0].argmax()]}.", ""
+        if (card := self.card(arms)) is not None:
+            return describe_card(card, arms)
         if len(arms) == 2:
             heading = f"Recommend {arms[1]} if the score is above 0, otherwise {arms[0]}."
             return heading, self._sum("score", self.rows[1])
@@ -70,16 +80,21 @@ class Linear:
                 "features": tuple(map(asdict, self.features)),
                 "intercepts": tuple(row[0] for row in self.rows),
                 "coefficients": tuple(row[1:] for row in self.rows),
+                "points": asdict(self.points) if self.points else None,
             }
         )
 
     @classmethod
     def from_record(cls, record: rule_v2.Linear) -> Self:
         features = [
-            Feature(one.name, tuple(Factor(x.covariate, x.level, x.knots) for x in one.factors))
+            Feature(one.name, tuple(Factor(**dict(x)) for x in one.factors))
             for one in record.features
         ]
-        return cls.of(features, np.column_stack([record.intercepts, record.coefficients]))
+        points = Points(**dict(record.points)) if record.points else None
+        return cls.of(features, np.column_stack([record.intercepts, record.coefficients]), points)
+
+    def _as_printed(self, scores: Array) -> Array:
+        return self.points.on_paper(scores) if self.points else scores
 
     @property
     def _used(self) -> list[int]:
@@ -96,9 +111,4 @@ class Linear:
 
 
 def _in_words(feature: Feature) -> str:
-    if any(factor.knots for factor in feature.factors):
-        return feature.name
-    return " × ".join(
-        f.covariate if f.level is None else f"(1 if {f.covariate} is {f.level}, else 0)"
-        for f in feature.factors
-    )
+    return f"(1 if {feature.words}, else 0)" if feature.is_yes_no else feature.words

@@ -142,7 +142,7 @@ def test_any_pyomo_name_is_accepted():
 def test_auto_names_the_solver_to_install(monkeypatch):
     monkeypatch.setattr(catalogue, "_has_module", lambda name: name == "highspy")
     with pytest.raises(SolverError, match=r"MIQP.*pip install pyscipopt"):
-        fit(edits=[AtMost(1)])
+        fit(edits=[lambda model: setattr(model.coef["x1"], "domain", pyo.Integers)])
 
 
 @pytest.mark.parametrize(

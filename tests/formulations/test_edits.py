@@ -204,9 +204,13 @@ def test_binaries_are_not_sent_to_an_interior_point_solver(solver):
         fit("pinball", AtMost(1), solver=solver)
 
 
+def whole_slope(model):
+    model.coef["a"].domain = pyo.Integers
+
+
 def test_a_miqp_names_scip():
     with pytest.raises(SolverError, match=r"MIQP.*pyscipopt"):
-        fit("huber", AtMost(1), solver="highs")
+        fit("huber", whole_slope, solver="highs")
 
 
 @pytest.mark.parametrize("method", ["pinball", "huber", "dr"])
@@ -226,7 +230,7 @@ def test_an_infeasible_edit_names_just_the_conflict(method):
     ("edits", "named"),
     [
         ([Fix("a", 1), Fix("b", 1), AtMost(1)], "at_most.total"),
-        ([Fix("a", 0.5), IntegerPoints()], "scorecard.whole"),
+        ([Fix("a", 0.5), IntegerPoints(step=1)], "scorecard.whole"),
         ([Fix("a", 1), Sign("a", "-")], r"coef\[a\]"),
         ([Fix("a", 1), ball], "side_constraints"),
     ],

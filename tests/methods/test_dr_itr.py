@@ -183,7 +183,8 @@ def test_a_scorecard_with_coarse_points_is_not_left_at_zero():
     rng = np.random.default_rng(1)
     X = rng.normal([55, 27], [12, 4], (150, 2))
     effect = 0.08 * (X[:, 0] - 55) - 0.15 * (X[:, 1] - 27) + 0.5 + rng.normal(size=150)
-    assert DRITR(c=1, alpha=0.003, edits=[IntegerPoints()]).fit(X, effect=effect).coef_["x0"] >= 1
+    card = DRITR(c=1, alpha=0.003, edits=[IntegerPoints(step=1)]).fit(X, effect=effect)
+    assert card.coef_["x0"] >= 1
 
 
 @pytest.mark.parametrize("parameters", [{"alpha": np.ones(2)}, {"condense": "False"}, {"k": 1}])

@@ -1,0 +1,1 @@
+"""Short rules and scorecards: any method under the edits AtMost and IntegerPoints."""
