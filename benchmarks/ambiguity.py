@@ -128,7 +128,7 @@ def scan(replications):
             table = X.assign(site=site) if name == "Groups" else X
             fit = DRITR(c, ambiguity=[part]).fit(table, effect=effect)
 
-            def judge(gains, limits={"c": fit.c_} | limits):  # noqa: B006
+            def judge(gains, limits={"c": fit.c_} | limits):
                 return conic_worst_case(gains, **limits)
 
             def worst(fitted, judge=judge, X=X, effect=effect):

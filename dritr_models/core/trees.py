@@ -6,8 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from dritr_models.core.ambiguity import NO_SHIFT, Ambiguity
+from dritr_models.core.ambiguity import NO_SHIFT, Ambiguity, WorstCase
 from dritr_models.core.arrays import Array, Index, Mask
+from dritr_models.core.populations import AmbiguitySet
+from dritr_models.core.problems import centred_losses
 from dritr_models.core.space import Arms
 
 SHARE_ROUNDING = 1e-10
@@ -79,6 +81,9 @@ class TreeProblem:
     depth: int = 2
     min_leaf: int = 1
     ambiguity: Ambiguity = NO_SHIFT
+    populations: AmbiguitySet | None = None
+    """A declared set, with any ball of its own. It takes the place of `ambiguity`."""
+    centring: str = "value"
     limits: tuple[Limit, ...] = ()
     max_leaves: int | None = None
     forbidden: frozenset[int] = frozenset()
@@ -90,15 +95,14 @@ class TreeProblem:
 
     @cached_property
     def losses(self) -> Array:
-        """Each arm's shortfall from the midpoint of the row's two best arms."""
-        return np.sort(self.rewards, axis=1)[:, -2:].mean(axis=1, keepdims=True) - self.rewards
+        return centred_losses(self.rewards, self.centring) / 2
 
     @cached_property
     def unit(self) -> float:
         """The objective's natural size."""
-        return float(self.weights @ np.abs(self.losses).min(axis=1)) or float(
-            self.weights @ np.ptp(self.losses, axis=1) or 1.0
-        )
+        second, best = np.sort(self.rewards, axis=1)[:, -2:].T
+        gaps = self.weights @ (best - second) or self.weights @ np.ptp(self.rewards, axis=1)
+        return float(gaps / 2 or 1.0)
 
     @property
     def counts(self) -> Index:
@@ -129,12 +133,22 @@ class TreeProblem:
         """Each row's entry for its arm, in any tables with a row for each and a column by arm."""
         return table[..., np.arange(len(self.weights)), self.decide(tree)]
 
+    def worst_case(self, losses: Array) -> WorstCase:
+        """The population in which these losses are largest, with the value as a gain."""
+        count, populations = len(self.rows), self.populations or self.ambiguity
+        return populations.worst_case(-losses[:count], self.weights[:count])
+
+    def worst_costs(self, tree: Node) -> Array:
+        """Each row's loss of each arm, times its share of the tree's worst population."""
+        ratio = self.worst_case(self.chosen(self.losses, tree)).weights
+        shares = self.weights * np.pad(ratio, (0, len(self.weights) - len(ratio)))
+        return shares[:, None] * self.losses
+
     def risk(self, tree: Node) -> float:
         losses = self.chosen(self.losses, tree)
-        if not self.ambiguity.has_shift:
+        if self.populations is None and not self.ambiguity.has_shift:
             return float(self.weights @ losses)
-        count = len(self.rows)
-        return -self.ambiguity.worst_case(-losses[:count], self.weights[:count]).value
+        return -self.worst_case(losses).value
 
     def allows(self, tree: Node) -> bool:
         """Whether the tree meets the leaf size, the limits and the fixed arms."""

@@ -1,6 +1,6 @@
 """The best tree of a few questions (Zhou, Athey and Wager 2023), also under a shift or a budget."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from dritr_models.algorithms.engine import Engine
@@ -19,7 +19,7 @@ class PolicyTree(RuleEstimator):
     ----------
     depth : the most questions that a patient is asked, or "auto" to choose on held-out rows.
     min_leaf : the fewest fitting rows in a leaf, or "auto".
-    c, k, effect_model : as for DRITR, but that `c` comes to 1 by default.
+    c, k, effect_model, ambiguity, risk : as for DRITR, but with no `ambiguity`, "auto" is c = 1.
     """
 
     depth: int | str = "auto"
@@ -27,6 +27,9 @@ class PolicyTree(RuleEstimator):
     c: float | str = "auto"
     k: float = 2.0
     effect_model: Any = None
+    _: KW_ONLY
+    ambiguity: Any = ()
+    risk: str = "value"
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"effect": True, "rewards": True}
     fit = DRITR.fit
@@ -37,9 +40,9 @@ class PolicyTree(RuleEstimator):
         warn_of(task.trial.notes)
         return task.write(self._rule(task.trial, task.blank, task.result))
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        TreeOptions.of(self)
+    @property
+    def _group_columns(self) -> dict[str, bool]:
+        return TreeOptions.of(self).with_groups(super()._group_columns)
 
     def _solve(self, trial: Trial, engine: Engine) -> Any:
         return prepare_tree(trial, TreeOptions.of(self), engine).solve(engine)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 
+from dritr_models.core.arrays import Array
 from dritr_models.core.errors import InputError
 from dritr_models.core.trees import Branch, Node, Question, TreeProblem
 from dritr_models.data.features import Covariate
@@ -133,11 +134,15 @@ def build_tree(problem: TreeProblem) -> pyo.ConcreteModel:
     return model
 
 
-def weighted_sum(model: pyo.ConcreteModel, table: Any) -> Any:
+def weighted_sum(model: pyo.ConcreteModel, table: Array) -> Any:
     """The sum of each row's entry of `table` for the arm that it gets."""
     entries = np.repeat(table[:, None], len(model.nodes), axis=1).ravel()
     variables, used = list(model.gets.values()), np.flatnonzero(entries).tolist() or [0]
     return linear(entries[used].tolist(), [variables[j] for j in used])
+
+
+def add_population(model: pyo.ConcreteModel, costs: Array) -> None:
+    model.populations.add(weighted_sum(model, costs / model.tree.problem.unit) <= model.worst)
 
 
 def _add_data(model: pyo.ConcreteModel, problem: TreeProblem) -> None:
@@ -159,6 +164,11 @@ def _add_risk(model: pyo.ConcreteModel, problem: TreeProblem) -> Any:
     shortfall[i] >= Z[i] / u - eta                   tail[i]
     sum_i w[i] * shortfall[i] ** k* <= lam ** k*     radius
     """
+    if problem.populations is not None:
+        model.worst = pyo.Var(doc="the largest mean loss among `populations`, in a natural unit")
+        model.populations = pyo.ConstraintList(doc="the worst populations found so far")
+        add_population(model, problem.worst_costs(0))
+        return problem.unit * model.worst
     if not problem.ambiguity.has_shift:
         return weighted_sum(model, problem.weights[:, None] * problem.losses)
     c, power, losses = problem.ambiguity.c, problem.ambiguity.power, problem.losses / problem.unit

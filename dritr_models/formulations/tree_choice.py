@@ -37,11 +37,12 @@ def find_places(problem: TreeProblem, trees: Iterable[Node]) -> list[Place]:
     return places
 
 
-def build_choice(problem: TreeProblem, places: list[Place], costs: Array) -> pyo.ConcreteModel:
+def build_choice(problem: TreeProblem, places: list[Place], goals: Array) -> pyo.ConcreteModel:
     """With each place's sums over its rows::
 
-    min   sum_p,a cost[p, a] * leaf[p, a]
-    s.t.  sum_a leaf[p, a] + sum_q split[p, q] = the split above p, or 1     role[p]
+    min   worst
+    s.t.  sum_p,a goal[p, a] * leaf[p, a] <= worst                           goals
+          sum_a leaf[p, a] + sum_q split[p, q] = the split above p, or 1     role[p]
           sum_p,a share[p, a] * leaf[p, a] <= most                           limits
           sum_p,a leaf[p, a] <= max_leaves                                   limits
     """
@@ -72,8 +73,11 @@ def build_choice(problem: TreeProblem, places: list[Place], costs: Array) -> pyo
         model.limits.add(linear(shares.ravel().tolist(), leaves) <= limit.most)
     if problem.max_leaves is not None:
         model.limits.add(pyo.quicksum(leaves) <= problem.max_leaves)
-    sums = np.ravel([costs.take(p.rows, axis=0).sum(axis=0) for p in places])
-    model.objective = pyo.Objective(expr=linear(sums.tolist(), leaves))
+    model.worst, model.goals = pyo.Var(), pyo.ConstraintList()
+    sums = np.hstack([goals.take(p.rows, axis=1).sum(axis=1) for p in places])
+    for row in (sums / (abs(sums).max() or 1.0)).tolist():
+        model.goals.add(linear([*row, -1.0], [*leaves, model.worst]) <= 0)
+    model.objective = pyo.Objective(expr=model.worst)
     return model
 
 

@@ -11,6 +11,7 @@ from tree_oracle import all_decisions, risks, small_case
 from dritr_models import (
     FixArm,
     ForbidSplit,
+    Groups,
     InfeasibleError,
     MaxLeaves,
     PolicyTree,
@@ -102,6 +103,21 @@ def test_the_full_model_alone_equals_enumeration(seed):
     allowed = all_decisions(X, rewards.shape[1], settings["depth"], settings["min_leaf"])
     allowed = allowed[(allowed > 0) @ weights / weights.sum() <= 0.55]
     check(PolicyTree(**settings, budget=0.55, condense=False), X, rewards, weights, allowed)
+
+
+@pytest.mark.parametrize("seed", range(CASES // 8))
+def test_serves_the_worst_group(seed):
+    (X, rewards, weights), risk = small_case(seed), ["value", "regret"][seed // 2 % 2]
+    allowed, X["ward"] = all_decisions(X, rewards.shape[1], 2), np.arange(len(X)) % 3
+    centre = np.sort(rewards, axis=1)[:, -1 if risk == "regret" else -2 :].mean(axis=1)
+    losses = centre - rewards[np.arange(len(X)), allowed]
+    worst = np.max([np.average(losses, 1, weights * (X["ward"] == g).values) for g in range(3)], 0)
+    tree = PolicyTree(2, 1, ambiguity=[Groups("ward")], risk=risk, condense=seed != 1)
+    tree.fit(X, rewards=rewards, sample_weight=weights)
+    own = worst[(allowed == tree.predict(X.drop(columns="ward"))).all(axis=1)]
+    assert own == pytest.approx([worst.min()], abs=1e-5)
+    assert tree.solution_.objective == pytest.approx(worst.min(), abs=1e-5)
+    assert tree.solution_.status == "optimal"
 
 
 def best_sum(X, rewards, depth, min_leaf):

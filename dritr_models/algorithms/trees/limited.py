@@ -34,6 +34,8 @@ class Best:
     tree: Node | None
     value: float
     bound: float
+    goals: Array
+    """Tables of costs. Among its rivals, the tree has the least largest sum of them."""
     others: tuple[Node, ...] = ()
     """Trees met on the way, whose questions may be worth combining."""
 
@@ -52,8 +54,10 @@ def minimise(
         search = Search(problem, columns, tables[0], deadline)
         found = search.run(quick=quick)
         if found.cost >= search.ceiling:
-            return Best(None, math.inf, math.inf if found.bound >= search.ceiling else -math.inf)
-        return Best(found.build(), search.offset + found.cost, search.offset + found.bound)
+            return Best(
+                None, math.inf, math.inf if found.bound >= search.ceiling else -math.inf, tables
+            )
+        return Best(found.build(), search.offset + found.cost, search.offset + found.bound, tables)
     pricing = _Pricing(problem, columns, tables, deadline)
     for tree in (*starts, *(range(len(problem.arms)) if problem.first is None else ())):
         pricing.add(tree)
@@ -61,7 +65,9 @@ def minimise(
     pricing.adjust()
     if not quick:
         pricing.close_gap()
-    return Best(pricing.tree, pricing.value, min(pricing.bound, pricing.value), (*pricing.pool,))
+    return Best(
+        pricing.tree, pricing.value, min(pricing.bound, pricing.value), tables, (*pricing.pool,)
+    )
 
 
 @dataclass(eq=False)

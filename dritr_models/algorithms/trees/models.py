@@ -17,7 +17,13 @@ from dritr_models.backends.verified import CheckedResult, solve_form
 from dritr_models.core.errors import EditError, InfeasibleError, SolverError, TimeLimitError
 from dritr_models.core.solution import Solution, Status
 from dritr_models.core.trees import Branch, Node, TreeProblem
-from dritr_models.formulations.tree import binaries_of, is_only_narrowed, numbered, read_tree
+from dritr_models.formulations.tree import (
+    add_population,
+    binaries_of,
+    is_only_narrowed,
+    numbered,
+    read_tree,
+)
 from dritr_models.formulations.tree_choice import build_choice, find_places, read_choice
 
 _LAST_CHANCE_SECONDS = 1.0
@@ -68,8 +74,8 @@ def solve_condensed(problem: TreeProblem, best: Best, engine: Engine, deadline: 
         raise SolverError("The search gave a tree that breaks a limit. Please report this.")
     is_open = best.bound < best.value - OPTIMALITY * problem.unit
     places = find_places(problem, (tree, *(best.others if is_open else ())))
-    model = build_choice(problem, places, problem.weights[:, None] * problem.losses)
-    answer = _solve(model, read_model(model, 1 / problem.unit), engine, deadline)
+    model = build_choice(problem, places, best.goals)
+    answer = _solve(model, read_model(model), engine, deadline)
     chosen, risk = (
         problem.simplify(read_choice(model, places[0], len(problem.arms))),
         problem.risk(tree),
@@ -82,7 +88,28 @@ def solve_condensed(problem: TreeProblem, best: Best, engine: Engine, deadline: 
 def solve_full(
     model: pyo.ConcreteModel, engine: Engine, deadline: float, best: Best | None = None
 ) -> Solved:
-    """Solve the full model as it stands. `best` is from a search that ignored some of its edits."""
+    """Solve the full model as it stands. `best` is from a search that ignored some of its edits.
+
+    Under a declared set, each answer's worst population is added until the model knows it.
+    """
+    problem, found = model.tree.problem, list[Solved]()
+    while True:
+        solved = _solve_once(model, engine, deadline, best)
+        if problem.populations is None:
+            return solved
+        missed = problem.risk(solved.tree) - pyo.value(model.loss)
+        if not is_only_narrowed(model):
+            solved = replace(solved, objective=solved.objective + max(missed, 0.0))
+        found.append(solved)
+        if missed <= PROVEN * problem.unit or time.perf_counter() >= deadline:
+            winner = min(found, key=lambda x: x.objective)
+            return replace(winner, bound=solved.bound, is_late=time.perf_counter() >= deadline)
+        add_population(model, problem.worst_costs(solved.tree))
+
+
+def _solve_once(
+    model: pyo.ConcreteModel, engine: Engine, deadline: float, best: Best | None
+) -> Solved:
     problem = model.tree.problem
     form = read_model(model, len(problem.rows) / problem.unit)
     if form.objective_scale < 0:

@@ -2,7 +2,8 @@
 
 Over the paper's ball, a tree's risk is the least over η of ``c * F(η) ** (1 / k*) + η``, where F is
 the mean of ``(loss - η)₊ ** k*``. F is a sum over patients, so η is found by branch and bound, with
-one ordinary search for each interval.
+two ordinary searches for each interval. For any other set, the tree is fitted to the worst
+populations found so far, and its own worst population is added to them.
 """
 
 import heapq
@@ -15,11 +16,17 @@ import numpy as np
 
 from dritr_models.algorithms.trees.columns import Columns
 from dritr_models.algorithms.trees.limited import Best, minimise
-from dritr_models.backends.tolerances import SEARCH_GAP
+from dritr_models.backends.tolerances import OPTIMALITY, SEARCH_GAP
 from dritr_models.core.arrays import Array
 from dritr_models.core.trees import Node, TreeProblem
 
-_PIECES = 16
+_KEPT = 30
+"""The trees that one round hands to the next, so that its prices start near their end."""
+_MOST_COSTS = 50_000_000
+"""Populations, times rows, times arms: 400 MB."""
+_LARGEST_TERM = 1e100
+"""A large k* must not overflow."""
+_PIECES = 32
 """An interval's bound is the least over so many parts, which need no search of their own."""
 
 
@@ -27,12 +34,41 @@ def best_tree(problem: TreeProblem, deadline: float, *, quick: bool = False) -> 
     """The tree with the least risk. A `quick` search is for the mean alone, and proves nothing."""
     columns, now = Columns.of(problem), time.perf_counter()
     mean = (problem.weights[:, None] * problem.losses)[None]
-    if quick or not problem.ambiguity.has_shift:
+    if quick or (problem.populations is None and not problem.ambiguity.has_shift):
         return minimise(problem, columns, mean, deadline, quick=quick)
-    plain = minimise(problem, columns, mean, now + (deadline - now) / 4)
+    plain = minimise(problem, columns, mean, now + (deadline - now) / 4, quick=True)
+    if plain.tree is None:
+        plain = minimise(problem, columns, mean, deadline)
     if plain.tree is None:
         return plain
-    return _Ball(problem, columns, deadline, plain.tree, problem.risk(plain.tree)).search(plain)
+    if problem.populations is None:
+        return _Ball(problem, columns, deadline, plain.tree, problem.risk(plain.tree)).search(plain)
+    return _add_populations(problem, columns, deadline, plain.tree)
+
+
+def _add_populations(problem: TreeProblem, columns: Columns, deadline: float, tree: Node) -> Best:
+    """Quick rounds come first, since a proof against too few populations would be wasted."""
+    risks, goals = {tree: problem.risk(tree)}, [problem.worst_costs(tree)]
+    bound = -problem.worst_case(problem.losses.min(axis=1)).value
+    tie, starts, is_quick = OPTIMALITY * problem.unit / 2, (tree,), True
+    while bound < risks[tree] - tie and time.perf_counter() < deadline:
+        best = minimise(
+            problem, columns, np.array(goals), deadline, (*risks, *starts), quick=is_quick
+        )
+        assert best.tree is not None
+        bound, starts, is_new = max(bound, best.bound), best.others[-_KEPT:], best.tree not in risks
+        if is_new:
+            risks[best.tree] = problem.risk(best.tree)
+            tree = min(risks, key=risks.__getitem__)
+        if is_new and risks[best.tree] > best.value + tie:
+            if (len(goals) + 1) * goals[0].size > _MOST_COSTS:
+                break
+            goals.append(problem.worst_costs(best.tree))
+        elif not is_quick:
+            break
+        else:
+            is_quick = False
+    return Best(tree, risks[tree], bound, np.array(goals), (*risks,))
 
 
 @dataclass(eq=False)
@@ -54,8 +90,7 @@ class _Ball:
         low, top = float(problem.losses.min()), float(problem.losses.max())
         if self.power > 1:
             low = top - (top - low) * self.c / (self.c - 1)
-        count = len(problem.rows)
-        ideal = problem.ambiguity.worst_case(-self.losses[:count].min(axis=1), self.weights[:count])
+        ideal = problem.worst_case(problem.losses.min(axis=1))
         # No tree beats the best arm for everyone, and no worst case is below the mean.
         waiting = [(max(plain.bound, -ideal.value), low, self.risk, 0, self.tree)]
         settled, searches = math.inf, 0
@@ -72,59 +107,75 @@ class _Ball:
                     heapq.heappush(waiting, (float(bounds.min()), *part, searches, near))
             elif len(unsettled):
                 settled = min(settled, float(bounds.min()))
-        self._break_tie()
         bound = min(self.risk, settled, *(entry[0] for entry in waiting))
-        return Best(self.tree, self.risk, bound, (*plain.others, plain.tree or 0))
+        costs = self._costs_at(self.tree)
+        if costs is None:
+            costs = self._break_tie()
+        return Best(self.tree, self.risk, bound, costs[None], plain.others)
 
     def _descend(self) -> None:
         """Alternate between η and the tree, for a good risk to rule intervals out with."""
         before = math.inf
         while self.risk < before and time.perf_counter() < self.deadline:
-            before, eta = self.risk, self._eta(self.tree)
-            if (scale := float(self.problem.chosen(self.losses, self.tree).max()) - eta) > 0:
-                self._try(self._moments(eta, scale), self.tree, quick=True)
+            before, costs = self.risk, self._costs_at(self.tree)
+            if costs is not None:
+                self._try(costs, self.tree, quick=True)
 
     def _bound(self, low: float, high: float, near: Node) -> tuple[Array, Array, Node, bool]:
-        """Parts of an interval of η, with a bound on each, by how much any tree could beat `near`.
+        """Parts of an interval of η, with a bound on each, from how far any tree could beat `near`.
 
-        What another arm adds to a patient's term moves one way with η, so an end has the least.
+        Terms are convex in η. Where a tree changes a patient's arm, the new term is above its
+        tangent and the old one below its chord. The most that any tree then gains is convex in η,
+        so the gains at the two ends bound it. If both are 0, `near` is best in the whole interval.
         """
         problem, ends = self.problem, np.linspace(low, high, _PIECES + 1)
-        own = problem.chosen(self.losses, near)
+        own, arms = (
+            problem.chosen(self.losses, near),
+            (np.arange(len(self.weights)), problem.decide(near)),
+        )
         scale = max(float(own.max()) - low, high - low)
-        tables = [self._moments(eta, scale) for eta in (low, high)]
-        changes = np.minimum(*(x - problem.chosen(x, near)[:, None] for x in tables))
-        best = self._try(changes, near)
-        is_exact = best.bound >= best.value - SEARCH_GAP * np.abs(changes).sum()
-        gain = max(-best.bound, 0.0)
-        if best.tree is not None and is_exact:  # summed afresh, it is exactly 0 if nothing changes
-            gain = max(-float(problem.chosen(changes, best.tree).sum()), 0.0)
 
-        def norm(etas: Array, less: float) -> Array:
-            moments = [
-                self.weights @ (np.maximum(own - x, 0.0) / scale) ** self.power for x in etas
-            ]
-            return self.c * scale * np.maximum(np.array(moments) - less, 0.0) ** (1 / self.power)
+        def terms(eta: float) -> Array:
+            return self.weights * (np.maximum(own - eta, 0.0) / scale) ** self.power
 
-        least = np.clip(self._eta(near), ends[:-1], ends[1:])
-        reduced = norm(ends[1:], gain)
-        bounds = least + norm(least, 0.0) - (norm(ends[1:], 0.0) - reduced)
-        bounds = np.maximum(bounds, ends[:-1] + reduced)
-        return ends, bounds, near if best.tree is None else best.tree, is_exact
+        def norm(moments: Array) -> Array:
+            return self.c * scale * np.maximum(moments, 0.0) ** (1 / self.power)
 
-    def _moments(self, eta: float, scale: float) -> Array:
-        """Each patient's term of F, over ``scale ** k*``, which the tree at hand keeps below 1.
+        gains, rivals, is_exact = [], [near], True
+        for eta in (low, high):
+            changes = self._tangents((low + high) / 2, eta, scale) - terms(eta)[:, None]
+            changes[arms] = 0.0
+            best = self._try(changes, near)
+            if best.tree is not None and best.value - best.bound <= SEARCH_GAP * abs(changes).sum():
+                # Summed afresh, it is exactly 0 if no arm changes.
+                gains.append(-float(problem.chosen(changes, best.tree).sum()))
+                rivals.append(best.tree)
+            else:
+                gains, is_exact = [*gains, -best.bound], False
+        line = np.linspace(gains[0], gains[1], _PIECES + 1).clip(0)
+        least = np.clip(problem.worst_case(own).eta, ends[:-1], ends[1:])
+        at_least, at_end = (np.array([terms(x).sum() for x in etas]) for etas in (least, ends[1:]))
+        reduced = norm(at_end - np.maximum(line[:-1], line[1:]))
+        bounds = np.maximum(least + norm(at_least) - norm(at_end), ends[:-1]) + reduced
+        middle = self._tangents((low + high) / 2, (low + high) / 2, scale)
+        return ends, bounds, min(rivals, key=lambda x: problem.chosen(middle, x).sum()), is_exact
 
-        A term above 2 rules its arm out either way. Capping it spares the sums' precision.
+    def _tangents(self, at: float, eta: float, scale: float) -> Array:
+        """Each term of F at η by its tangent, over ``scale ** k*``.
+
+        The tree at hand sums to at most 1, so a term above 2 rules its arm out either way. Capping
+        it spares the sums' precision.
         """
-        with np.errstate(over="ignore"):
-            terms = np.minimum((np.maximum(self.losses - eta, 0.0) / scale) ** self.power, 1e300)
+        excess = np.clip((self.losses - at) / scale, 0.0, _LARGEST_TERM ** (1 / self.power))
+        slopes = self.power * np.where(excess > 0, excess ** (self.power - 1), 0.0)
+        terms = excess**self.power - slopes * (eta - at) / scale
         return np.minimum(self.weights[:, None] * terms, 2.0)
 
-    def _eta(self, tree: Node) -> float:
-        count = len(self.problem.rows)
-        own = self.problem.chosen(self.losses, tree)[:count]
-        return self.problem.ambiguity.worst_case(-own, self.weights[:count]).eta
+    def _costs_at(self, tree: Node) -> Array | None:
+        """The terms of F at the tree's own η; None if its risk is a single loss."""
+        own = self.problem.chosen(self.losses, tree)
+        eta = self.problem.worst_case(own).eta
+        return self._tangents(eta, eta, float(own.max()) - eta) if own.max() > eta else None
 
     def _try(self, table: Array, start: Node, *, quick: bool = False) -> Best:
         best = minimise(
@@ -134,15 +185,14 @@ class _Ball:
             self.tree, self.risk = best.tree, risk
         return best
 
-    def _break_tie(self) -> None:
+    def _break_tie(self) -> Array:
         """If the risk is one patient's loss, many trees have it. The best mean then decides."""
-        problem = self.problem
-        if problem.chosen(self.losses, self.tree).max() > self.risk:
-            return
-        barred = (self.losses > self.risk) | (False if problem.barred is None else problem.barred)
-        mean = (self.weights[:, None] * problem.losses)[None]
-        best = minimise(
-            replace(problem, barred=barred), self.columns, mean, self.deadline, [self.tree]
+        problem, is_worse = self.problem, self.losses > self.risk
+        mean = self.weights[:, None] * problem.losses
+        within = replace(
+            problem, barred=is_worse if problem.barred is None else is_worse | problem.barred
         )
+        best = minimise(within, self.columns, mean[None], self.deadline, [self.tree])
         if best.tree is not None and best.value < problem.chosen(mean, self.tree).sum():
             self.tree, self.risk = best.tree, problem.risk(best.tree)
+        return mean + is_worse * np.ptp(mean, axis=1).sum()

@@ -5,14 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from dritr_models.core.ambiguity import Ambiguity
+from dritr_models.algorithms.declared import Declared
 from dritr_models.core.arrays import Array
 from dritr_models.core.checks import check_count, seed_from
 from dritr_models.core.errors import EditError, InputError
 from dritr_models.formulations.capacity import RateGap
 from dritr_models.formulations.editing import Edit, as_edits
 from dritr_models.formulations.edits import ArmRecord, EditRecord
-from dritr_models.methods.robust import RobustResult
 from dritr_models.rules.rule import Setting
 
 MAX_DEPTH = 8
@@ -24,7 +23,7 @@ class TreeOptions:
 
     depth: int | None
     min_leaf: int | None
-    ambiguity: Ambiguity
+    declared: Declared
     effect_model: Any
     budget: Any
     edits: tuple[Edit, ...]
@@ -51,19 +50,26 @@ class TreeOptions:
         return cls(
             depth=depth,
             min_leaf=_read_size("min_leaf", estimator.min_leaf, at_least=1),
-            ambiguity=Ambiguity.checked(1.0 if _is_auto(estimator.c) else estimator.c, estimator.k),
+            declared=Declared.checked(
+                estimator.c, estimator.k, estimator.ambiguity, estimator.risk, alone=1.0
+            ),
             effect_model=estimator.effect_model,
             budget=estimator.budget,
             edits=edits,
             seed=seed_from(estimator.random_state),
         )
 
+    def with_groups(self, columns: dict[str, bool]) -> dict[str, bool]:
+        """These group columns and the declared set's, each with whether the tree may use it."""
+        declared = self.declared.group_columns.items()
+        return columns | {name: is_seen and columns.get(name, True) for name, is_seen in declared}
+
 
 @dataclass(frozen=True, eq=False)
 class TreeResult:
     """The size and the set as they were used, and the rewards that the tree was fitted to."""
 
-    ambiguity: Ambiguity
+    declared: Declared
     depth: int
     min_leaf: int
     effect_model: str
@@ -73,30 +79,26 @@ class TreeResult:
 
     @property
     def aim(self) -> str:
-        return RobustResult(self.ambiguity, 0.0, self.effect_model, self.rewards).aim
+        return self.declared.aim
 
     @property
     def settings(self) -> dict[str, Setting]:
         size: dict[str, Setting] = {"depth": self.depth, "min_leaf": self.min_leaf}
-        return size | {
-            "c": self.ambiguity.c,
-            "k": self.ambiguity.k,
-            "effect_model": self.effect_model,
-        }
+        return size | self.declared.settings | {"effect_model": self.effect_model}
 
     def keep_in(self, estimator: Any) -> None:
         """Set a PolicyTree's fitted attributes."""
         estimator.depth_, estimator.min_leaf_ = self.depth, self.min_leaf
-        estimator.c_, estimator.k_ = self.ambiguity.c, self.ambiguity.k
+        estimator.c_, estimator.k_ = self.declared.c, self.declared.k
         estimator.effect_model_, estimator.held_out_ = self.effect_model, self.held_out
         estimator.rewards_ = pd.DataFrame(
             self.rewards, columns=list(estimator.trial_.arms), copy=False
         )
 
 
-def _is_auto(value: object) -> bool:
-    return isinstance(value, str) and value == "auto"
-
-
 def _read_size(name: str, value: object, at_least: int) -> int | None:
-    return None if _is_auto(value) else check_count(name, value, at_least=at_least)
+    if not isinstance(value, str):
+        return check_count(name, value, at_least=at_least)
+    if value != "auto":
+        raise InputError(f"{name} must be a whole number or 'auto'; got {value!r}.")
+    return None

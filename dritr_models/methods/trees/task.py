@@ -15,6 +15,7 @@ from dritr_models.core.ambiguity import Ambiguity
 from dritr_models.core.arrays import Array
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import InfeasibleError, InputError, TimeLimitError
+from dritr_models.core.quiet import warn
 from dritr_models.core.solution import Solution, Status
 from dritr_models.core.trees import Question, TreeProblem
 from dritr_models.data.by_arm import read_caps
@@ -22,12 +23,13 @@ from dritr_models.data.folds import FOLDS, assign_folds, independent_units
 from dritr_models.data.trial import Trial
 from dritr_models.formulations.capacity import RateGap
 from dritr_models.formulations.editing import Edit, apply_edits, edit_name
-from dritr_models.formulations.history import edits_in_force
-from dritr_models.formulations.tree import build_tree
+from dritr_models.formulations.history import accept_state, edits_in_force
+from dritr_models.formulations.tree import add_population, build_tree
 from dritr_models.formulations.tree_edits import TreeEdit
 from dritr_models.methods.trees.options import TreeOptions, TreeResult
 from dritr_models.methods.trees.problem import as_policy, tree_problem
 from dritr_models.methods.trees.tuning import DEPTHS, choose_size, leaf_sizes
+from dritr_models.nuisance.by_group import vary_by_group
 from dritr_models.nuisance.rewards import Rewards, rewards_to_follow
 from dritr_models.rules.rule import Rule
 from dritr_models.rules.tree import Tree
@@ -35,6 +37,10 @@ from dritr_models.rules.tree import Tree
 SEARCH_SECONDS = 30.0
 """The limit on a fit's searches, when none is given."""
 _TUNING_SHARE = 1 / 3
+_SOME_POPULATIONS = (
+    "Of the declared set, this model holds only the worst populations that a fit meets. `solve` "
+    "adds any others that it needs, but an exported file's optimum is a lower bound."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,21 +80,26 @@ class TreeTask:
         model = build_tree(self.problem)
         model.tree.rule, model.tree.covariates = rule, self.trial.encoding.covariates
         apply_edits(model, self.edits)
+        if rule is not None and self.problem.populations is not None:
+            for costs in self._search(self.deadline).goals:
+                add_population(model, costs)
+            accept_state(model)
+            warn(_SOME_POPULATIONS, stacklevel=4)
         return model
 
     def _search(self, deadline: float) -> Best:
         problem, first = self.problem, self.problem.first
         is_clash = (first.axis if isinstance(first, Question) else first) in problem.forbidden
         is_clash |= problem.barred is not None and bool(problem.barred.all(axis=1).any())
-        best = Best(None, math.inf, math.inf) if is_clash else best_tree(problem, deadline)
-        if best.tree is not None:
+        best = None if is_clash else best_tree(problem, deadline)
+        if best is not None and best.tree is not None:
             return best
         demands = (
             *map(edit_name, self.edits),
             *dict.fromkeys(x.name.split(": ")[0] for x in problem.limits),
         )
         trees = f"tree of depth {problem.depth}, with {problem.min_leaf} or more rows in each leaf,"
-        if best.bound < math.inf:
+        if best is not None and best.bound < math.inf:
             raise TimeLimitError(
                 f"No {trees} was found that meets {listing(demands)}. Raise time_limit."
             )
@@ -100,12 +111,18 @@ class TreeTask:
 
 def prepare_tree(trial: Trial, options: TreeOptions, engine: Engine) -> TreeTask:
     """Estimate the rewards, and choose whichever of depth and leaf size were left open."""
+    declared, ambiguity = options.declared.on(trial)
     rewards = rewards_to_follow(trial, options.seed, options.effect_model)
+    rewards = vary_by_group(trial, rewards, declared.group_columns)
     gaps = [edit for edit in options.edits if isinstance(edit, RateGap)]
     edits = tuple(edit for edit in options.edits if not isinstance(edit, RateGap))
-    table = _table_to_fit(rewards, options.ambiguity)
+    table = _table_to_fit(rewards, declared)
     problem = tree_problem(trial, table, read_caps(options.budget, trial.arms), gaps)
-    problem, is_searchable = replace(problem, ambiguity=options.ambiguity), True
+    if isinstance(ambiguity, Ambiguity):
+        problem = replace(problem, ambiguity=ambiguity)
+    else:
+        problem = replace(problem, populations=ambiguity)
+    problem, is_searchable = replace(problem, centring=declared.risk), True
     for edit in edits:
         narrowed = edit.narrow(problem) if isinstance(edit, TreeEdit) else None
         problem, is_searchable = narrowed or problem, is_searchable and narrowed is not None
@@ -129,12 +146,12 @@ def prepare_tree(trial: Trial, options: TreeOptions, engine: Engine) -> TreeTask
         judge = rewards.means if rewards.scores is None else rewards.scores
         units, until = independent_units(trial)[0], now + _TUNING_SHARE * seconds
         depth, size, values = choose_size(problem, judge, folds, units, depths, sizes, until)
-    result = TreeResult(options.ambiguity, depth, size, rewards.model, table, values)
+    result = TreeResult(declared, depth, size, rewards.model, table, values)
     problem = replace(problem, depth=depth, min_leaf=size)
     return TreeTask(trial, problem, edits, is_searchable, result, now + seconds, rewards.notes)
 
 
-def _table_to_fit(rewards: Rewards, ambiguity: Ambiguity) -> Array:
+def _table_to_fit(rewards: Rewards, declared: Any) -> Array:
     return rewards.means
 
 
@@ -143,13 +160,14 @@ def solve_tree(
 ) -> Rule:
     """Solve a tree's model from ``build_model``, with any changes made by hand."""
     engine, origin = Engine.configure(solver, time_limit), model.tree
+    edits = edits_in_force(model, origin.rule.edits)
     solved = solve_full(model, engine, time.perf_counter() + (engine.clock.limit or SEARCH_SECONDS))
     policy = as_policy(origin.problem, solved.tree, origin.covariates, as_asked=True)
     return replace(
         origin.rule,
         policy=policy,
         covariates=tuple(c for c in origin.covariates if c.name in policy.covariates),
-        edits=edits_in_force(model, origin.rule.edits),
+        edits=edits,
         solution=solved.describe(origin.problem, engine),
     )
 
