@@ -152,6 +152,17 @@ def test_a_censored_source_takes_only_the_targets_covariates():
         make("calibrated", horizon=1).calibrate(reference("calibrated").path_, X)
 
 
+def test_a_quantile_rule_for_six_arms_is_found():
+    rng = np.random.default_rng(2)
+    X = pd.DataFrame(rng.normal(size=(1000, 3)), columns=list("uvw"))
+    X["site"] = rng.choice(list("xyz"), 1000)
+    table = X[list("uvw")] @ rng.normal(size=(3, 6))
+    arm = rng.integers(6, size=1000)
+    y = outcome_of(table, arm) + rng.normal(size=1000)
+    fitted = make("marginal").fit(X, y, treatment=arm)
+    assert regret(fitted, X, table) < 0.25 * table.max(axis=1).mean()
+
+
 def test_the_exact_quantile_of_three_arms_equals_enumeration():
     rng = np.random.default_rng(7)
     X, y, arm = pd.DataFrame({"u": np.arange(15.0)}), rng.normal(size=15), np.tile(ARMS, 5)

@@ -18,7 +18,7 @@ from dritr_models.backends.tolerances import NOISE
 from dritr_models.core.ambiguity import NO_SHIFT
 from dritr_models.core.arrays import Array, Index, sample_rows
 from dritr_models.core.checks import check_choice
-from dritr_models.core.errors import InputError, TimeLimitError
+from dritr_models.core.errors import InputError, SolverError, TimeLimitError
 from dritr_models.core.problems import RobustProblem
 from dritr_models.core.risk import RampRisk
 from dritr_models.core.solution import Solution, Status
@@ -170,24 +170,27 @@ class QuantileTask:
 
     def _by_ramp(self, engine: Engine) -> _Step:
         search = Search(engine, np.random.default_rng(self.seed))
-        run = search.finish(self._best_run(search), _FINAL_EFFORT)
+        try:
+            run = search.finish(self._best_run(search, sharpen=True), _FINAL_EFFORT)
+        except SolverError:  # with many arms, the steep ramp's model can be too badly scaled
+            run = search.finish(self._best_run(search, sharpen=False), _FINAL_EFFORT)
         solution = describe_run(run, engine)
         if engine.clock.has_used():
             solution = replace(solution, status=Status.TIME_LIMIT)
         return _Step(run.risk.problem, run.point, solution, self._reached(run))
 
-    def _best_run(self, search: Search) -> BsumRun:
+    def _best_run(self, search: Search, *, sharpen: bool) -> BsumRun:
         if self.prices is not None:
             return search.standard(self._standard(self._rewards - self.prices, _ALPHAS[1]))
         if len(rows := sample_rows(len(self.trial), _MOST_ROWS_TO_SEARCH)) < len(self.trial):
             sample = replace(self, trial=self.trial.take(rows), criterion=self.criterion.take(rows))
-            run = sample._best_run(search)
+            run = sample._best_run(search, sharpen=sharpen)
             return search.run(
                 self._problem(_below(self._reached(run)), run.risk.problem.alpha), run
             )
         runs = list(self._smooth_runs(search))
-        has_time = not search.engine.clock.has_used()
-        if len(self.trial) <= _MOST_ROWS_TO_CLIMB and has_time and all(map(_may_sharpen, runs)):
+        sharpen = sharpen and not search.engine.clock.has_used()
+        if sharpen and len(self.trial) <= _MOST_ROWS_TO_CLIMB and all(map(_may_sharpen, runs)):
             runs.append(self._sharp_run(runs, search))
         return max(reversed(runs), key=self._reached)
 
