@@ -106,10 +106,16 @@ class Declared:
         return settings
 
     def on(self, trial: Trial) -> tuple["Declared", AnySet]:
-        """This record with its radius settled, and the set on the trial's rows."""
+        """This record with its radius settled, and the set on the trial's rows.
+
+        A fold or a resample gets the whole trial's set, which its fewer rows may not reach.
+        """
         if not self.parts:
             return self, Ambiguity(self.c or 1.0, self.k)
-        return self.on_baseline(baseline_of(trial))
+        if trial.whole is None:
+            return self.on_baseline(baseline_of(trial))
+        settled, found = self.on(trial.whole)
+        return settled, found.take(trial.whole.rows.searchsorted(trial.rows), trial.weights)
 
     def on_baseline(self, baseline: Baseline) -> tuple["Declared", Populations | WrittenSet]:
         records = self.records_on(baseline)

@@ -72,7 +72,14 @@ class WrittenSet:
         shares, model = weights / weights.sum(), self._model_for(weights)
         centred = values - shares @ values
         aim_at_mean(model, centred if centred.any() else np.ones(len(values)))
-        ratio = solve_worst_case(model).weights.clip(0)
+        try:
+            ratio = solve_worst_case(model).weights.clip(0)
+        except InfeasibleError as error:
+            raise InfeasibleError(
+                f"The ambiguity set is empty on these {len(values):,} rows, which are too few to "
+                "meet its constraints. Give a larger c, or widen them.",
+                error.conflict,
+            ) from error
         mass = ratio * shares
         return WorstCase(float(mass @ values), ratio, effective_size(mass), math.nan, math.nan)
 

@@ -96,13 +96,19 @@ class Populations:
         if (member := Cells.of(unbounded, shares).centre()) is None:
             return math.inf
         low, high = 1.0, _norm(member, self.k)
-        if math.isfinite(self.k):
-            # With a barrier on the ball alone, the centre is the member furthest inside it.
+        while math.isfinite(self.k):
+            # With a barrier on the ball alone, the centre is the member furthest inside it. It is
+            # accurate only once the ball is not much too large.
             cells = Cells.of(replace(self, c=high * (1 + 1 / self.k)), shares)
             barrier = np.full(len(cells.limits.sides), _BARRIERS[1])
+            if not cells.limits.has_ball:
+                break
             barrier[len(cells.limits.bounds)] = 1.0
-            if (member := cells.centre(barrier)) is not None:
-                return max(_norm(member, self.k), 1.0)
+            if (member := cells.centre(barrier)) is None:
+                break
+            before, high = high, _norm(member, self.k)
+            if (high / before) ** self.k > 0.5:
+                return max(high, 1.0)
         while high > low * (1 + _RADIUS_ERROR):
             middle = math.sqrt(low * high)
             low, high = (
@@ -151,12 +157,12 @@ class Cells:
             columns = (members @ (columns * shares).T).T
         c, k, divergence = populations.c, populations.k, populations.divergence
         is_simplex = math.isinf(min(c, divergence)) and not populations.means
-        if math.isinf(k):
-            upper, c = np.minimum(upper, c), math.inf
-        # Two limits that no population reaches: they keep the dual finite and smooth.
         smallest = float(mass[mass > 0].min())
+        if math.isinf(k) or c >= smallest ** (1 / k - 1):  # so large a ball holds every population
+            upper, c = np.minimum(upper, c if math.isinf(k) else np.inf), math.inf
+        # Two limits that no population reaches: they keep the dual finite and smooth.
         upper = np.minimum(upper, 2 / np.maximum(mass, smallest))
-        if math.isinf(c):
+        if math.isinf(c) or k > 2:
             divergence = min(divergence, 1 - math.log(smallest))
         limits = Limits(columns, bounds, is_equality, lower, upper, c, k, divergence)
         return cls(members, shares, mass, limits, is_simplex and populations.box is None)
