@@ -1,6 +1,6 @@
 """How good and how fast the rules for declared ambiguity sets are.
 
-python benchmarks/ambiguity.py [--part NAME]... [--replications 5]
+python benchmarks/ambiguity.py [--part NAME]... [--replications 3] [--rows 2000]
 
 The judge is Clarabel (pip install clarabel), on conic programs written here.
 """
@@ -8,6 +8,7 @@ The judge is Clarabel (pip install clarabel), on conic programs written here.
 import math
 import time
 import warnings
+from itertools import pairwise
 
 import clarabel
 import click
@@ -87,7 +88,7 @@ def moved(model):
 
 def rising(model):
     ordered = sorted(model.rows, key=lambda i: model.x[i, "x1"])
-    for before, after in zip(ordered, ordered[1:], strict=False):
+    for before, after in pairwise(ordered):
         model.side_constraints.add(model.ratio[before] <= model.ratio[after])
 
 
@@ -96,7 +97,7 @@ def ball(model):
     model.side_constraints.add(moment <= 1.2**2)
 
 
-def two_covariates(seed, n=500):
+def two_covariates(seed, n):
     """A curved effect that no line follows, and a small site where it is turned."""
     rng = np.random.default_rng([1, seed])
     x, site = rng.normal(size=(n, 2)), rng.choice(4, n, p=SITE_SHARES)
@@ -104,20 +105,20 @@ def two_covariates(seed, n=500):
     return pd.DataFrame(x, columns=["x1", "x2"]), site, effect
 
 
-def scan(replications):
+def scan(replications, n):
     rows = []
     for seed in range(replications):
-        X, site, effect = two_covariates(seed)
-        x, n, eye = X.to_numpy(), len(X), np.eye(len(X))
+        X, site, effect = two_covariates(seed, n)
+        x, eye = X.to_numpy(), sparse.identity(n, format="csr")
         by_site, by_x1 = np.argsort(site, kind="stable"), np.argsort(x[:, 0])
-        same = np.diff(eye[by_site], axis=0)[np.diff(site[by_site]) == 0]
-        steps = -np.diff(eye[by_x1], axis=0)
+        same = (eye[by_site[1:]] - eye[by_site[:-1]])[np.diff(site[by_site]) == 0]
+        steps = eye[by_x1[:-1]] - eye[by_x1[1:]]
         means = {
             "equal": (x.T[1:] / n, [0.3]),
             "at_most": (np.outer([1, -1], x[:, 0]) / n, [0.8, -0.5]),
         }
         cases = {
-            "Groups": (Groups("site"), "auto", {"equal": (same, np.zeros(len(same)))}),
+            "Groups": (Groups("site"), "auto", {"equal": (same, np.zeros(same.shape[0]))}),
             "Means": (Means({"x1": (0.5, 0.8), "x2": 0.3}), "auto", means),
             "KL": (KL(0.1), "auto", {"kl": 0.1}),
             "two means by hand": (moved, "auto", {"at_most": ((x * [-1, 1]).T / n, [-0.5, 0])}),
@@ -204,16 +205,17 @@ def speed(replications):
         print(f"{n:,} rows: {', '.join(times)}")
 
 
-PARTS = {part.__name__: part for part in (scan, sites, target, speed)}
+PARTS = {"scan": scan, "sites": sites, "target": target, "speed": speed}
 
 
 @click.command()
 @click.option("--part", "parts", multiple=True, type=click.Choice(list(PARTS)))
-@click.option("--replications", default=5)
-def main(parts, replications):
+@click.option("--replications", default=3)
+@click.option("--rows", default=2000, help="The size of the scan's problems.")
+def main(parts, replications, rows):
     warnings.simplefilter("ignore", DritrWarning)
     for name in parts or PARTS:
-        PARTS[name](replications)
+        PARTS[name](replications, *([rows] if name == "scan" else []))
 
 
 if __name__ == "__main__":

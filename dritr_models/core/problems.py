@@ -140,6 +140,8 @@ class RobustProblem:
     """A declared set, with any ball of its own. It takes the place of `ambiguity`."""
     indecision: float = 0.0
     """With `populations.corners`, the price of `RampRisk.variance`, which they cannot exploit."""
+    is_damped: bool = False
+    """Whether a mixture's majorant charges for neglecting a population, as no Newton step does."""
 
     @classmethod
     def from_rewards(

@@ -222,11 +222,28 @@ class _MixtureRisk(_DeclaredRisk):
         return gradient + signed.weighted_sum(slope), hessian + signed.gram(bend)
 
     def majorant(self) -> ConvexProblem:
-        majorant = super().majorant()
-        if not self.problem.indecision:
-            return majorant
-        tangent = self.problem.pairs.signed.weighted_sum(self._indecision_derivatives()[0])
-        return replace(majorant, folded=Quadratic(self.theta, 0.0, tangent).plus(majorant.folded))
+        majorant, problem = super().majorant(), self.problem
+        tangent, hessian = np.zeros_like(self.theta), None
+        if problem.indecision:
+            tangent = problem.pairs.signed.weighted_sum(self._indecision_derivatives()[0])
+        if problem.is_damped:
+            # A population overtakes the worst sooner, the smaller the gap between them.
+            loss = problem.cells.average(self.patient_losses)
+            slopes = self._slopes(np.arange(len(loss)))
+            apart = slopes - self.mixture @ slopes
+            gaps = np.maximum(np.abs(loss - self.mixture @ loss), 2 * _SMOOTHING)
+            hessian = apart.T / (2 * gaps) @ apart
+        added = Quadratic(self.theta, 0.0, tangent, hessian)
+        return replace(majorant, folded=added.plus(majorant.folded))
+
+    def _slopes(self, chosen: Index) -> Array:
+        """The gradient of each chosen population's mean loss, and 0 for the others."""
+        signed, count = self.problem.pairs.signed, len(self.mixture)
+        slopes, closeness = np.zeros((count, signed.width)), (1.0 - np.abs(self.margin)).clip(0)
+        for cell in chosen:
+            alone = self._weights_in(1.0 * (np.arange(count) == cell))
+            slopes[cell] = -2.0 * signed.weighted_sum(alone * closeness)
+        return slopes
 
     def _indecision_derivatives(self) -> tuple[Array, Array]:
         """The first two derivatives of the price of indecision, in each margin."""
@@ -247,11 +264,7 @@ class _MixtureRisk(_DeclaredRisk):
 
     def _response(self, gradient: Array, closeness: Array) -> Array:
         """The curvature from the mixture's shift toward whichever population the rule neglects."""
-        signed, count = self.problem.pairs.signed, len(self.mixture)
-        slopes = np.zeros((count, signed.width))
-        for cell in np.flatnonzero(self.mixture > _NEGLIGIBLE_SHARE):
-            alone = self._weights_in(1.0 * (np.arange(count) == cell))
-            slopes[cell] = -2.0 * signed.weighted_sum(alone * closeness)
+        slopes = self._slopes(np.flatnonzero(self.mixture > _NEGLIGIBLE_SHARE))
         if self.tilt is None:
             return (slopes - gradient).T * self.mixture @ (slopes - gradient) / _SMOOTHING
         limits, growth = self.tilt.slopes

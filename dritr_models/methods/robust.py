@@ -167,6 +167,8 @@ class RobustTask:
         stopping = Stopping(accelerate=self.accelerate, iterations=500 if self.accelerate else 5000)
         rough = ROUGH if self.accelerate else replace(ROUGH, accelerate=False, iterations=300)
         search, problem = Search(engine, np.random.default_rng(self.seed), rough), self.problem
+        if self.declared.parts and (not self.accelerate or engine.scope >= Scope.ROWS):
+            problem = replace(problem, is_damped=True)
         written = self.ambiguity if isinstance(self.ambiguity, WrittenSet) else None
         if written and self.alpha is None:  # the penalty is chosen against these worst cases
             problem = alternate(problem.tuned(alpha=ALPHAS[1]), written, search).risk.problem
@@ -188,7 +190,11 @@ class RobustTask:
             )
             if len(rows) < len(self.trial):
                 found = search.transfer(found, problem)
-        run = finish(found, search, stopping)
+        run = found
+        if self.declared.parts and self.accelerate:
+            # Short of the best mixture, the model against it overshoots, so converge first.
+            run = replace(search, stopping=stopping).run(found.risk.problem, found)
+        run = finish(run, search, stopping)
         if written and found.status is not Status.STATIONARY:
             run = replace(run, status=found.status)
         reached = self.ball if algorithm == "exact" else run.risk.problem.ambiguity
@@ -251,6 +257,8 @@ def note_status(status: Status) -> tuple[str, ...]:
 def write_run(run: BsumRun, algorithm: str, iteration: int | None, ambiguity: Ambiguity) -> Any:
     """An algorithm's model, at the run's rule or at the one with which an iteration began."""
     problem, theta = run.risk.problem.tuned(c=ambiguity.c), run.point.theta
+    if problem.is_damped:  # a step's damping is no part of the model
+        problem = replace(problem, is_damped=False)
     if iteration is not None:
         if check_count("iteration", iteration, at_least=0) >= len(run.anchors):
             raise InputError(

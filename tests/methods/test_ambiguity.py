@@ -83,6 +83,15 @@ def test_outcomes_show_a_site_that_the_rule_cannot_see(arms):
     assert worst_regret(robust) < worst_regret(DRITR(c=1).fit(X, y, treatment=arm)) / 2
 
 
+def test_majorants_alone_balance_sites_that_pull_apart():
+    X, site, _ = trial()
+    X, effect = X.assign(site=site), np.where(site == "C", 0.5 * X.a - 1.5 * X.b, X.a + 0.5 * X.b)
+    fast = DRITR(alpha=0.03, ambiguity=[Groups("site")], risk="regret").fit(X, effect=effect)
+    plain = clone(fast).set_params(accelerate=False).fit(X, effect=effect)
+    assert plain.solution_.objective == pytest.approx(fast.solution_.objective, abs=1e-4)
+    assert np.allclose(dm.solve(plain.build_model(X, effect=effect)).coef, fast.coef_, atol=0.02)
+
+
 def test_means_that_do_not_bind_give_the_papers_rule():
     X, _, effect = trial()
     loose = DRITR(alpha=0.05, ambiguity=[Means({"a": (-99, 99)})]).fit(X, effect=effect)
