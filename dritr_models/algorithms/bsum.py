@@ -124,10 +124,9 @@ def run_bsum(
             run = step
         if engine.clock.has_used():
             return _finish(run, engine, stopping, Status.TIME_LIMIT)
-        # A majorant's step can be short far from the end, so only Newton steps can tell.
-        if descent > max(stopping.tolerance, rounding) or (
-            is_fresh and stopping.accelerate and run.history
-        ):
+        # A majorant's step can be short far from the end, so Newton steps must be tried too.
+        awaits_newton = is_fresh and stopping.accelerate and bool(run.history)
+        if descent > max(stopping.tolerance, rounding) or awaits_newton:
             knots = None
             continue
         if knots is None:
@@ -151,7 +150,7 @@ def _finish(run: BsumRun, engine: Engine, stopping: Stopping, status: Status) ->
             status = Status.TIME_LIMIT
         if step.objective <= run.objective + _rounding(run) or run.point.answer is None:
             run = step
-    return replace(run, status=status)
+    return replace(run, point=replace(run.point, steps=run.steps), status=status)
 
 
 def _majorant_step(run: BsumRun, anchor: RampRisk, engine: Engine, through_model: bool) -> BsumRun:

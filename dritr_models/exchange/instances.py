@@ -140,7 +140,8 @@ class Instance:
         else:
             model = build_exact(self.problem, np.asarray(self.start), self.limit)
         model.name = model.origin.form = self.form
-        model.origin.rule = self.rule
+        is_edited = self.changes is not None and bool(self.changes.loss or self.changes.objective)
+        model.origin.rule = replace(self.rule, aim=aim_of(self.rule.aim, is_edited))
         apply_edits(model, self.edits)
         try:
             if self.changes:
