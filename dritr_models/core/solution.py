@@ -1,7 +1,8 @@
 """The record of how a rule was solved."""
 
-from dataclasses import astuple, dataclass, field, fields
+from dataclasses import asdict, astuple, dataclass, field, fields
 from enum import StrEnum
+from typing import Any
 
 import pandas as pd
 
@@ -67,6 +68,11 @@ class Solution:
     models: tuple[Step, ...] = field(default=(), repr=False, compare=False)
     gain_per_percent: dict[str, float] = field(default_factory=dict, repr=False, compare=False)
     """For each budget, what one more percent of patients would add to the mean net benefit."""
+
+    def as_dict(self) -> dict[str, Any]:
+        """The record for JSON, without the log."""
+        public = {"shadow_prices": "duals", "models": "steps"}
+        return {public.get(key, key): x for key, x in asdict(self).items() if key != "log"}
 
     @property
     def duals(self) -> pd.Series:

@@ -219,9 +219,11 @@ class Instance:
         held = space.to_scaled(records.read_reference(reference))
         if self.form == "exact":  # the reference may lie outside the box, or inside the margin
             open_box(model)
-            decisions = dict(zip(space.patients.tolist(), space.features @ held > 0, strict=True))
-            for i, treat in model.treat.items():
-                model.side_constraints.add(treat == int(decisions[i]))
+            chosen = space.decide(space.features, held).tolist()
+            decisions = dict(zip(space.patients.tolist(), chosen, strict=True))
+            for key, treat in model.treat.items():
+                i, arm = key if len(space.arms) > 2 else (key, space.arms[1])
+                model.side_constraints.add(treat == int(space.arms[decisions[i]] == arm))
         for variable, value in zip(model.theta.values(), held.tolist(), strict=False):
             model.side_constraints.add((value - _SLACK, variable, value + _SLACK))
         form = read_model(model)

@@ -50,6 +50,18 @@ def test_three_arms_have_rewards_statements_and_files(tmp_path):
     assert instance.reference_shortfall() < 1e-5
 
 
+@pytest.mark.parametrize("algorithm", ["joint", "exact"])
+def test_every_form_has_an_instance_for_three_arms(algorithm, tmp_path):
+    rewards = pd.DataFrame({"none": 0.0, "low": X.dose, "high": Y / 200})[:14]
+    learner = DRITR(c=1, alpha=0.1, algorithm=algorithm)
+    export(learner.build_model(X[["dose"]][:14], rewards=rewards), tmp_path / "model.json")
+    instance = Instance.load(tmp_path / "model.json")
+    fitted = learner.fit(X[["dose"]][:14], rewards=rewards).solution_
+    assert instance.reference.objective == pytest.approx(fitted.objective, abs=1e-5)
+    assert abs(instance.reference_shortfall()) < 1e-4
+    assert "(0, '" not in describe(instance.build_model())
+
+
 def test_a_label_finds_its_patient_in_every_fold():
     def never_treat(model):
         for i in model.rows:
