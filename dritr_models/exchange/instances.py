@@ -28,7 +28,7 @@ from dritr_models.files.documents import FilePath, damaged, read_document, write
 from dritr_models.formulations.convex import build_convex
 from dritr_models.formulations.editing import applied_edits, apply_edits
 from dritr_models.formulations.edits import EditRecord
-from dritr_models.formulations.exact import build_exact, open_box
+from dritr_models.formulations.exact import build_exact, gets_arm, open_box
 from dritr_models.formulations.history import accept_state, has_edited_loss
 from dritr_models.formulations.joint import build_joint
 from dritr_models.rules.rule import Rule
@@ -220,10 +220,9 @@ class Instance:
         if self.form == "exact":  # the reference may lie outside the box, or inside the margin
             open_box(model)
             chosen = space.decide(space.features, held).tolist()
-            decisions = dict(zip(space.patients.tolist(), chosen, strict=True))
-            for key, treat in model.treat.items():
-                i, arm = key if len(space.arms) > 2 else (key, space.arms[1])
-                model.side_constraints.add(treat == int(space.arms[decisions[i]] == arm))
+            for i, arm in zip(space.patients.tolist(), chosen, strict=True):
+                if i in model.rows:
+                    model.side_constraints.add(gets_arm(model, i)[arm] == 1)
         for variable, value in zip(model.theta.values(), held.tolist(), strict=False):
             model.side_constraints.add((value - _SLACK, variable, value + _SLACK))
         form = read_model(model)
