@@ -7,6 +7,7 @@ To measure another version of the package, put it first on PYTHONPATH.
 """
 
 import argparse
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -27,6 +28,7 @@ RADII = (1, 1.1, RADIUS, 2)
 BUDGET = 0.3
 CLUSTERS, CLUSTER_SD = 40, 0.6
 SITES = 80
+HORIZON = 1.5
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,21 @@ class Scenario:
     """Whether the outcome is 0 or 1. Otherwise its errors are standard normal."""
     fresh: bool = False
     """Whether to fit on one trial and `evaluate` on another, in place of `cross_evaluate`."""
+    further: tuple[Callable[[Array], Array], ...] = ()
+    """The effects of any arms after the second. All arms are then equally likely."""
+    censored: bool = False
+    """Whether the outcome is an exponential time, with the baseline and effects on its log."""
 
-    def mean(self, x: Array, arm: Array | float) -> Array:
-        return self.baseline(x) + (arm - 0.5) * self.effect(x)
+    def predictors(self, x: Array) -> Array:
+        """A row for each arm."""
+        first, second = (self.baseline(x) + half * self.effect(x) for half in (-0.5, 0.5))
+        return np.stack([first, second, *(first + effect(x) for effect in self.further)])
+
+    def means(self, x: Array) -> Array:
+        if not self.censored:
+            return self.predictors(x)
+        scale = np.exp(self.predictors(x))
+        return scale * -np.expm1(-HORIZON / scale)
 
 
 def constant(effect: float) -> Callable[[Array], Array]:
@@ -82,6 +96,24 @@ SCENARIOS = {
         effect=constant(0.0), baseline=constant(0.015), rows=1500, width=4, share=0.94, events=True
     ),
     "many small sites": Scenario(rows=900, width=3, design="sites"),
+    "three arms": Scenario(DRITR(), further=(lambda x: x[:, 2] - 0.5 * x[:, 0],), rows=750),
+    "five arms": Scenario(
+        further=(lambda x: -x[:, 0], lambda x: 0.1 + x[:, 2], constant(-0.5)), rows=1000
+    ),
+    "three arms, no effect": Scenario(effect=constant(0.0), further=(constant(0.0),), rows=750),
+    "three arms, constant effects, budget": Scenario(
+        DRITR(budget={2: BUDGET}), effect=constant(0.3), further=(constant(0.8),), rows=750
+    ),
+    "censored": Scenario(
+        DRITR(horizon=HORIZON), baseline=lambda x: 0.3 - 0.6 * x[:, 0], rows=800, censored=True
+    ),
+    "censored, no effect": Scenario(
+        RobustALearner(loss="squared", horizon=HORIZON),
+        effect=constant(0.0),
+        baseline=lambda x: 0.3 - 0.6 * x[:, 0],
+        rows=800,
+        censored=True,
+    ),
 }
 
 
@@ -90,7 +122,10 @@ def draw(scenario: Scenario, rng: np.random.Generator) -> dict[str, Any]:
     count = scenario.rows
     x, noise = rng.normal(size=(count, scenario.width)), rng.normal(size=count)
     arm, extra = 1 * (rng.random(count) < scenario.share), dict[str, Any](propensity=scenario.share)
-    if scenario.design == "confounded":
+    if scenario.further:
+        arms = 2 + len(scenario.further)
+        arm, extra = rng.integers(arms, size=count), {"propensity": 1 / arms}
+    elif scenario.design == "confounded":
         arm, extra = 1 * (rng.random(count) < special.expit(0.7 * x[:, 0] + 0.4 * x[:, 1])), {}
     elif scenario.design == "weighted":  # those with a high first covariate are undersampled
         x[:, 0] = np.abs(x[:, 0]) * np.where(rng.random(count) < 0.25, 1, -1)
@@ -103,7 +138,11 @@ def draw(scenario: Scenario, rng: np.random.Generator) -> dict[str, Any]:
     elif scenario.design == "sites":  # randomised, but the analyst does not say so
         sites = pd.Categorical(rng.zipf(1.3, count) % SITES)
         extra = {"X": pd.DataFrame(x).add_prefix("x").assign(site=sites)}
-    mean = scenario.mean(x, arm)
+    mean = scenario.predictors(x)[arm, np.arange(count)]
+    if scenario.censored:  # the first covariate is age: the old leave sooner, as do the treated
+        event, leaving = rng.exponential(np.exp([mean, 1.3 - 0.6 * x[:, 0] - 0.7 * arm]))
+        extra["status"] = event <= leaving
+        return {"X": x, "y": np.minimum(event, leaving), "treatment": arm} | extra
     y = 1.0 * (special.ndtr(noise) < mean) if scenario.events else mean + noise
     return {"X": x, "y": y, "treatment": arm} | extra
 
@@ -118,19 +157,19 @@ def arm_means(name: str) -> tuple[Array, Array, Array]:
     x = stats.norm.ppf(stats.qmc.Sobol(scenario.width, seed=0).random(2**14))
     weights = np.exp(-1.5 * x[:, 0] ** 2)
     x[:, 0] *= 2
-    return x, weights / weights.sum(), np.stack([scenario.mean(x, arm) for arm in (0.0, 1.0)])
+    return x, weights / weights.sum(), scenario.means(x)
 
 
 def true_decisions(x: Array, table: Any, scores: Array) -> Array:
-    """Each rule's decisions for `x`. Rules are linear, so their scores in the trial show them."""
+    """Each rule's chance of each arm for `x`. Rules are linear, so the trial's scores show them."""
     design, width = pd.get_dummies(pd.DataFrame(table), dtype=float), x.shape[1]
-    rules = np.linalg.lstsq(design.assign(one=1.0).to_numpy(), scores.T)[0]
-    lines = rules[-1] + x @ rules[:width]
+    rules = np.linalg.pinv(design.assign(one=1.0).to_numpy()) @ scores
+    lines = rules[:, -1:] + x @ rules[:, :width]
     if design.shape[1] > width:
         # A site bears on nothing, and the population has the trial's mix of them.
         rows = np.random.default_rng(0).integers(len(design), size=len(x))
-        lines += (design.to_numpy()[:, width:] @ rules[width:-1])[rows]
-    return 1.0 * (lines > 1e-12).T
+        lines += (design.to_numpy()[:, width:] @ rules[:, width:-1])[:, rows]
+    return np.eye(scores.shape[2])[lines.round(12).argmax(axis=2)]
 
 
 def true_worst(values: Array, weights: Array) -> float:
@@ -151,10 +190,9 @@ def true_worst_of_arm(name: str, arm: int) -> float:
     return true_worst(means[arm], weights)
 
 
-def true_quantile(means: Array, weights: Array, chance: Array | float, tau: float) -> float:
+def true_quantile(means: Array, weights: Array, chance: Array, tau: float) -> float:
     def below(q: float) -> float:
-        untreated, treated = special.ndtr(q - means)
-        return weights @ (chance * treated + (1 - chance) * untreated) - tau
+        return weights @ (chance * special.ndtr(q - means.T)).sum(axis=1) - tau
 
     return optimize.brentq(below, -10, 10, xtol=1e-4)
 
@@ -177,35 +215,35 @@ def replicate(job: tuple[str, int]) -> pd.DataFrame:
         result = cross_evaluate(scenario.estimator, **trial)
 
     (x, weights, means), held = arm_means(name), result.held
-    untreated, effect = means[0], means[1] - means[0]
-    decisions = true_decisions(x, trial["X"], held.rule_scores[..., 1])
-    policies = {"rule": decisions.mean(axis=0), "treat_all": 1.0, "treat_none": 0.0}
-    if result.random_share is not None:
-        policies["random"] = result.random_share
-    truth = {key: weights @ (untreated + chance * effect) for key, chance in policies.items()}
+    decisions = true_decisions(x, trial["X"], held.rule_scores)
+    policies = {"rule": decisions.mean(axis=0)} | {r.row: r.policy.chance for r in result.rivals}
+    truth = {key: weights @ (chance * means.T).sum(axis=1) for key, chance in policies.items()}
     table = result.table
     if result.tau is not None:
         truth = {key: true_quantile(means, weights, p, result.tau) for key, p in policies.items()}
         table = result.quantiles
-    for key in list(policies)[1:]:
-        truth[f"gain_over_{key.removeprefix('treat_')}"] = truth["rule"] - truth[key]
+    truth |= {rival.gain_row: truth["rule"] - truth[rival.row] for rival in result.rivals}
     found = {key: check(table.loc[key], value) for key, value in truth.items()}
+    rows = ["treat_none", "treat_all"]
+    gain = "gain_over_none"
+    if scenario.further:
+        rows, gain = [f"all[{arm}]" for arm in range(len(means))], "gain_over[0]"
     if held.is_cross_fitted and result.tau is None:
         plain = replace(result, held=replace(held, rule_scores=own_scores(held))).table
-        found["(plain K-fold gain)"] = check(plain.loc["gain_over_none"], truth["gain_over_none"])
+        found["(plain K-fold gain)"] = check(plain.loc[gain], truth[gain])
 
-    curve = result.worst_case(RADII, k=2)
-    worst = {
-        "rule": np.mean([true_worst(untreated + arm * effect, weights) for arm in decisions]),
-        "treat_all": true_worst_of_arm(name, 1),
-        "treat_none": true_worst_of_arm(name, 0),
-        "advantage": np.mean([true_worst(effect * (2 * arm - 1), weights) for arm in decisions]),
-    }
+    curve, values = result.worst_case(RADII, k=2), (decisions * means.T).sum(axis=2)
+    two_best = np.sort(means, axis=0)[-2:].sum(axis=0)
+    worst = {"rule": np.mean([true_worst(one, weights) for one in values])}
+    worst |= {row: true_worst_of_arm(name, arm) for arm, row in enumerate(rows)}
+    worst["advantage"] = np.mean([true_worst(2 * one - two_best, weights) for one in values])
     for key, value in worst.items():
         improves = (np.diff(curve.loc[key, "estimate"]) > 1e-9).any()
         found[f"worst {key}"] = check(curve.loc[key, RADIUS], value) | {"improves": improves}
     claimed = (result.quantile_verdict or result.verdict).gain_shown
-    return pd.DataFrame(found, dtype=float).T.assign(claimed=claimed)
+    # A random rival's shares follow the rule's if that overspends, so they stay out of its name.
+    names = [re.sub(r" [\d.]+%", "", key) for key in found]
+    return pd.DataFrame(found.values(), names, dtype=float).assign(claimed=claimed)
 
 
 def own_scores(held: Any) -> Array:
@@ -229,7 +267,7 @@ def main() -> None:
             f"{found['width'].isna().sum()} intervals withheld"
         )
         for key, row in means.iterrows():
-            print(f"  {key:20} covers {row['covers']:6.1%}, width {row['width']:.3g}", flush=True)
+            print(f"  {key:24} covers {row['covers']:6.1%}, width {row['width']:.3g}", flush=True)
 
 
 if __name__ == "__main__":

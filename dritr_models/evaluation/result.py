@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from html import escape
 from typing import Any
 
@@ -179,8 +179,8 @@ class Evaluation:
         if follow_up is None:
             raise InputError("Survival curves are for a censored time, which needs status=.")
         given = np.linspace(0, follow_up.horizon, 201) if times is None else np.atleast_1d(times)
-        limits = {"at_least": 0, "at_most": follow_up.horizon}
-        grid = np.unique([check_number("A curve's time", x, **limits) for x in given.tolist()])
+        check = partial(check_number, "A curve's time", at_least=0, at_most=follow_up.horizon)
+        grid = np.unique([check(time) for time in given.tolist()])
         follows = held.trial.received / held.propensity
         policies = {"rule": held.rule} | {x.row: x.policy for x in constant_rivals(held)}
         shares = {
