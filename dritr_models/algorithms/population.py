@@ -152,11 +152,11 @@ def _check_convex(form: MatrixForm) -> None:
     if form.integer.any():
         name = form.variables[int(form.integer.argmax())].name
         raise EditError(f"The ambiguity set is not convex: {name} is an integer. {remedy}")
-    rows = form.nonlinear_constraints
+    rows = [row for row in form.nonlinear_constraints if id(row) not in form.cones]
     if form.is_convex or not rows:
         return
     bent = next((row for row in rows if row.has_lb() and row.has_ub()), None)
-    bent = _bent_wrongly(form) if bent is None else bent
+    bent = _bent_wrongly(form, rows) if bent is None else bent
     if bent is None and all(row.body.polynomial_degree() == 2 for row in rows):
         bent = rows[0] if len(rows) == 1 else "a quadratic constraint"
     if bent is not None:
@@ -166,9 +166,9 @@ def _check_convex(form: MatrixForm) -> None:
         )
 
 
-def _bent_wrongly(form: MatrixForm) -> Any:
+def _bent_wrongly(form: MatrixForm, rows: list[Any]) -> Any:
     """A constraint that some chord shows to curve the wrong way, or None."""
-    rng, rows = np.random.default_rng(0), form.nonlinear_constraints
+    rng = np.random.default_rng(0)
     signs = np.array([1.0 if row.has_ub() else -1.0 for row in rows])
 
     def bodies(x: Array) -> Array:

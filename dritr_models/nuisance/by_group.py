@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dritr_models.core.arrays import Array, Index
+from dritr_models.core.space import even_contrasts
 from dritr_models.data.trial import Trial
 from dritr_models.nuisance.correction import Evidence, Prior, fit_correction
 from dritr_models.nuisance.rewards import Rewards
@@ -28,29 +29,25 @@ def _vary(trial: Trial, rewards: Rewards, groups: Index, column: str) -> Rewards
     chance, gross, features = model.propensity, rewards.means + trial.costs, trial.neutral_features
     leads = _centred(gross, chance)
     surprise = trial.benefit - model.baseline.held_out - trial.own(leads)
-    effects, contrasts = leads / (1 - chance), trial.received - chance
+    axes = even_contrasts(len(trial.arms))
+    axes = axes - axes.mean(axis=0)
+    effects, contrasts = leads @ np.linalg.pinv(axes).T, (trial.received - chance) @ axes
+    prior = Prior.from_source(features, leads, trial.weights, float(surprise.var()))
     changes, likeliest = np.zeros_like(effects), 0.0
-    has_two_arms = len(trial.arms) == 2
-    for arm in [1] if has_two_arms else range(len(trial.arms)):
-        prior = Prior.from_source(features, effects[:, arm], trial.weights, float(surprise.var()))
-        for group in np.unique(groups):
-            rows = np.flatnonzero(groups == group)
-            seen = Evidence(
-                features[rows], effects[rows, arm], contrasts[rows, arm], surprise[rows]
-            )
-            changes[rows, arm], odds = _change(seen, prior, trial.weights[rows], model.folds[rows])
-            likeliest = max(likeliest, odds)
+    for group in np.unique(groups):
+        rows = np.flatnonzero(groups == group)
+        seen = Evidence(features[rows], effects[rows], contrasts[rows], surprise[rows])
+        changes[rows], changed = _change(seen, prior, trial.weights[rows], model.folds[rows])
+        likeliest = max(likeliest, changed)
     if rewards.is_constant and likeliest < 0.5:
         return rewards  # all that would vary is noise
-    if has_two_arms:
-        changes[:, 0] = -changes[:, 1]
-    means = rewards.means + _centred((1 - chance) * changes, chance)
+    means = rewards.means + _centred(changes @ axes.T, chance)
     return replace(rewards, means=means, model=f"{rewards.model}, by {column}")
 
 
 def _change(seen: Evidence, prior: Prior, weights: Array, folds: Index) -> tuple[Array, float]:
     """One group's cross-fitted change in effect, and the mean chance that there is one."""
-    change, chances = np.zeros(len(folds)), []
+    change, chances = np.zeros_like(seen.effect), []
     for fold in np.unique(folds):
         # A group that lies in one fold, as a cluster does, has only its own rows to learn from.
         held = folds == fold
