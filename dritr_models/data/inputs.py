@@ -19,7 +19,8 @@ from dritr_models.data.missing_codes import (
     read_missing_codes,
     refuse_codes,
 )
-from dritr_models.data.tables import align, as_frame, get_column, pairing_index
+from dritr_models.data.pairing import pairing_index
+from dritr_models.data.tables import align, as_frame, get_column
 
 Sources = dict[str, str | float | dict[str, float | str]]
 """Where each input came from, by role: a column's name, a number, or one of those for each arm."""
@@ -78,7 +79,7 @@ def read_inputs(
         for role, x in given.items()
         if not (isinstance(x, Real) and (role == "propensity" or role in parts))
     }
-    index = pairing_index(X, frame.index, given)
+    index = pairing_index(X, frame, given)
     frame = frame if index is frame.index else frame.set_axis(index)
     columns = {
         role: get_column(frame, values) if isinstance(values, str) else align(values, index, role)

@@ -1,6 +1,6 @@
 """Finding columns by name, and pairing per-row inputs with the rows of a table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -48,38 +48,6 @@ def has_column(frame: pd.DataFrame, name: object) -> bool:
         return isinstance(name, str) and get_column(frame, name) is not None
     except InputError:
         return False
-
-
-def pairing_index(X: Any, index: pd.Index, given: Mapping[str, Any]) -> pd.Index:
-    """The labels by which to pair the `given` Series with the rows of X.
-
-    The index 0, 1, 2, ... may be the rows' labels, or all that is left after a reset. So it never
-    reorders a Series and is never reordered, and no Series is trusted to reorder an array.
-    """
-    labelled = pd.Series | pd.DataFrame
-    indexes = {role: x.index for role, x in given.items() if isinstance(x, labelled)}
-    indexes = {role: other for role, other in indexes.items() if len(other) == len(index)}
-    first, has_labels = "X", isinstance(X, labelled)
-    if indexes and not has_labels:
-        first, index = next(iter(indexes.items()))
-    for role, other in indexes.items():
-        if not other.equals(index) and (not has_labels or _counts(index) or _counts(other)):
-            raise _unpaired(role, first)
-    return index
-
-
-def _counts(index: pd.Index) -> bool:
-    """Whether the index only counts the rows. From 1 and with a name, it holds patients' IDs."""
-    starts = (0, 1) if index.name is None else (0,)
-    return any(index.equals(pd.RangeIndex(start, start + len(index))) for start in starts)
-
-
-def _unpaired(role: str, other: str) -> InputError:
-    return InputError(
-        f"The index of {role} differs from that of {other}, and an index may have been reset or "
-        "dropped, so it is unclear which rows belong together. To pair them by position, pass "
-        "each Series as .to_numpy(). To pair them by label, put all in one order with .loc."
-    )
 
 
 def align(values: Any, index: pd.Index, role: str) -> pd.Series:

@@ -21,10 +21,8 @@ def test_units_order_and_labels_change_no_decision(method, seed, parameters):
 
     def decide(y=y, arm=arm, change=lambda table: table, **more):
         rows = {"target": change(target)} if method == "calibrated" else {}
-        table = change(X)
-        y, arm = y.loc[table.index], arm.loc[table.index]
-        estimator = fit(method, table, y, arm, rows=rows, **parameters, **more)
-        return estimator.predict(table.sort_index())
+        estimator = fit(method, change(X), y, arm, rows=rows, **parameters, **more)
+        return estimator.predict(change(X).sort_index())
 
     def rescale(table):
         return table.assign(age=age * (table.age + 80), dose=dose * table.dose)
