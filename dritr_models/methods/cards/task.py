@@ -88,13 +88,15 @@ class Carded(Generic[R]):
 
     def _solve(self, engine: Engine) -> tuple[Fit[R], Proposal]:
         is_for_solver = self._is_for_solver(engine)
-        if is_for_solver and not self._has_auto_steps(engine):
-            if (fit := self._by_solver(engine)) is not None:
-                return fit, Proposal(engine, engine, fit.point.theta, 1.0)
-            is_for_solver = False
+        has_steps = not self._has_auto_steps(engine)
+        if is_for_solver and has_steps and (fit := self._by_solver(engine)) is not None:
+            return fit, Proposal(engine, engine, fit.point.theta, 1.0)
         fit, chosen = self._search(engine)
-        if is_for_solver:
-            return self._by_solver(chosen.stepped) or fit, chosen
+        is_untried = is_for_solver and not has_steps
+        if is_untried and (proven := self._by_solver(chosen.stepped)) is not None:
+            return proven, chosen
+        if self._smoothed is not None:  # the exact model's own start would need a MIQP solver
+            return _unproven(self.task.solve(chosen.held), fit, engine), chosen
         has_time = engine.clock.limit is not None and not engine.clock.has_used()
         if has_time and fit.solution.status is not Status.OPTIMAL:
             fit = self._improved(fit, chosen.stepped)
@@ -106,7 +108,7 @@ class Carded(Generic[R]):
             return self.task.solve(engine)
         except (MissingSolverError, UnsuitedSolverError):
             chosen = engine.solver.interface if engine.solver else "auto"
-            if self._smoothed or chosen not in ("auto", "highs"):
+            if chosen not in ("auto", "highs"):
                 raise
             return None
 
