@@ -11,6 +11,7 @@ from dritr_models.algorithms.forms import rule_of, solve_built
 from dritr_models.algorithms.record import aim_of, with_record
 from dritr_models.backends.catalogue import Option, find_solver
 from dritr_models.formulations.history import has_edited_loss
+from dritr_models.formulations.tree import TreeOrigin
 from dritr_models.rules.rule import Rule
 
 Options = Mapping[str, Option] | None
@@ -28,7 +29,12 @@ def solve(
 
     The answer is checked, and loaded into the model. The rule's ``solution`` says how it was found.
     """
-    point, engine = solve_built(model, find_solver(solver, solver_options, verbose), time_limit)
+    solver = find_solver(solver, solver_options, verbose)
+    if isinstance(getattr(model, "tree", None), TreeOrigin):
+        from dritr_models.methods.trees.task import solve_tree  # it loads scikit-learn
+
+        return solve_tree(model, solver, time_limit)
+    point, engine = solve_built(model, solver, time_limit)
     assert point.answer is not None
     return recorded_rule(model, point, engine, point.answer.objective)
 

@@ -83,10 +83,10 @@ def describe(model: pyo.ConcreteModel) -> str:
 
 def _purpose(model: pyo.ConcreteModel) -> list[str]:
     """What the rule is for: no formula says which outcome, or which event, is the better."""
-    rule = model.origin.rule if hasattr(model, "origin") else None
+    rule = getattr(vars(model).get("origin") or vars(model).get("tree"), "rule", None)
     if rule is None:
         return []
-    aim = aim_of(rule.aim, has_edited_loss(model))
+    aim = aim_of(rule.aim, hasattr(model, "origin") and has_edited_loss(model))
     return textwrap.wrap(f"{rule.direction} The rule aims for {aim}.", 100)
 
 

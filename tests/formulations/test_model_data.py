@@ -8,7 +8,16 @@ import sklearn
 from sklearn.model_selection import cross_validate
 from small_trials import draw, make
 
-from dritr_models import DRITR, Instance, RobustALearner, Shrink, describe, export, solve
+from dritr_models import (
+    DRITR,
+    Instance,
+    PolicyTree,
+    RobustALearner,
+    Shrink,
+    describe,
+    export,
+    solve,
+)
 
 X, Y, ARM = draw(90)
 X, Y = X.assign(age=X.age.round()), 150 * Y
@@ -60,6 +69,14 @@ def test_every_form_has_an_instance_for_three_arms(algorithm, tmp_path):
     assert instance.reference.objective == pytest.approx(fitted.objective, abs=1e-5)
     assert abs(instance.reference_shortfall()) < 1e-4
     assert "(0, '" not in describe(instance.build_model())
+
+
+def test_a_trees_model_is_solved_and_stated_like_any_other():
+    tree, rewards = PolicyTree(depth=1, min_leaf=2), pd.DataFrame({"no": 0.0, "yes": Y})[:16]
+    model = tree.build_model(X[:16], rewards=rewards)
+    fitted = tree.fit(X[:16], rewards=rewards).solution_
+    assert solve(model).solution.objective == pytest.approx(fitted.objective)
+    assert "The rule aims for" in describe(model)
 
 
 def test_a_label_finds_its_patient_in_every_fold():
