@@ -28,11 +28,19 @@ from dritr_models.methods.calibration.path import (
     with_costs,
 )
 from dritr_models.methods.calibration.task import CalibrationResult, CalibrationTask
+from dritr_models.nuisance.censoring import complete_outcomes
 from dritr_models.nuisance.dropout import weight_for_dropout
 from dritr_models.nuisance.shift import Comparison, read_target
 
 _SOURCE = ("treatment", "status", "propensity", "sample_weight", "clusters", "effect", "rewards")
-_TARGET = ("target", "target_y", "target_treatment", "target_propensity", "target_weight")
+_TARGET = (
+    "target",
+    "target_y",
+    "target_treatment",
+    "target_propensity",
+    "target_weight",
+    "target_status",
+)
 _SHAPING = (
     "higher_is_better", "missing_outcome", "arms", "terms", "effect_model", "horizon", "measure",
     "survival_model",
@@ -90,16 +98,24 @@ class CalibratedDRITR(RuleEstimator):
         target_treatment: Any = None,
         target_propensity: Any = None,
         target_weight: Any = None,
+        target_status: Any = None,
     ) -> Self:
         """Learn a rule for the population that the table `target` is a sample of.
 
         The arguments before it are those of `DRITR.fit`. If the target is a trial, give its outcome
-        and arms too, and its propensity if that is known. Each is one value per row of `target`,
+        and arms too, with any status and known propensity. Each is one value per row of `target`,
         or the name of one of its columns. Each may come in a tuple of one, `target=(table,)`, which
         scikit-learn's cross-validation never cuts into folds.
         """
         rows = {"propensity": propensity, "sample_weight": sample_weight, "clusters": clusters}
-        sample = (target, target_y, target_treatment, target_propensity, target_weight)
+        sample = (
+            target,
+            target_y,
+            target_treatment,
+            target_propensity,
+            target_weight,
+            target_status,
+        )
         rows |= dict(zip(_TARGET, sample, strict=True), status=status)
         if self._is_on_fold:
             _check_target_is_whole(len(as_frame(X)), rows)
@@ -130,13 +146,21 @@ class CalibratedDRITR(RuleEstimator):
         target_treatment: Any = None,
         target_propensity: Any = None,
         target_weight: Any = None,
+        target_status: Any = None,
     ) -> Self:
         """Give the rule that `fit` would, from a path of `fit_path` or an earlier fit's `path_`."""
         self._forget()
         engine = self._engine()
         self._check_parameters()
         check_path(path, self._grid())
-        sample = (target, target_y, target_treatment, target_propensity, target_weight)
+        sample = (
+            target,
+            target_y,
+            target_treatment,
+            target_propensity,
+            target_weight,
+            target_status,
+        )
         trial = replace(self._aim(path.effects.trial, *sample), path=path)
         warn_of(self.fit_trial(trial, engine).notes_)
         return self
@@ -155,26 +179,20 @@ class CalibratedDRITR(RuleEstimator):
         return super().build_model(X, y, **arguments)
 
     def _aim(
-        self, source: Trial, table: Any, y: Any, treatment: Any, propensity: Any, weight: Any
+        self, source: Trial, table: Any, y: Any, treatment: Any, propensity: Any, *rest: Any
     ) -> TargetedTrial:
-        if y is not None and source.follow_up is not None:
-            raise InputError(
-                "With a censored outcome (status), calibration uses the target's covariates alone: "
-                "target_y would pass for uncensored times. Leave out the target's outcome and arm "
-                "(target_y, target_treatment), and use them to evaluate the rule."
-            )
         is_even = isinstance(propensity, Real) and (propensity == 0.5 or len(source.arms) > 2)
         if not (propensity is None or is_even or is_labelled(propensity)):
             # The source's labels may have been put in order by the alphabet alone.
             read_arms(
                 pd.Series(source.arms, name="treatment"), self.arms, "the target's propensity"
             )
-        target = read_target(source, table, y, treatment, propensity, weight)
+        target = read_target(source, table, y, treatment, propensity, *rest)
         target = with_costs(target, table, self.cost)
         if self.missing_outcome == "weight":
             target = weight_for_dropout(target)
         parts = {part.name: getattr(source, part.name) for part in fields(Trial)}
-        return TargetedTrial(**parts, target=target)
+        return TargetedTrial(**parts, target=complete_outcomes(target))
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -52,7 +52,9 @@ class SmoothBasis:
         sized = [(LINE, 1)] * width
         for spline in kept:
             count = spline.mixing.shape[1]
-            sized += [(BEND, min(count, 2))] + [(DETAIL, count - 2)] * (count > 2)
+            sized.append((BEND, min(count, 2)))
+            if count > 2:
+                sized.append((DETAIL, count - 2))
         kinds, sizes = np.array(sized + [(PRODUCT, 1)] * len(pairs)).T
         return cls(kept, pairs, np.repeat(np.arange(len(sizes)), sizes), kinds)
 

@@ -38,7 +38,8 @@ def find_propensity(trial: Trial, folds: Index | None = None) -> Propensity:
         return Propensity(trial.propensity)
     check_arms_mix(trial)
     features, received = trial.neutral_features, 1.0 * trial.received.T
-    fits = [fit_logistic(features, x, trial.weights, folds) for x in received[len(received) == 2 :]]
+    modelled = received[1:] if len(received) == 2 else received  # of two, one gives the other
+    fits = [fit_logistic(features, x, trial.weights, folds) for x in modelled]
     values = np.array([fit.values for fit in fits]).T
     if len(received) == 2:
         values = np.column_stack([1 - values, values])

@@ -16,6 +16,7 @@ from dritr_models.core.errors import InputError
 from dritr_models.core.radii import describe_radius, ratio_norm
 from dritr_models.data.folds import FOLDS, assign_folds
 from dritr_models.data.reading import read_trial
+from dritr_models.data.survival import split_structured
 from dritr_models.data.tables import as_frame
 from dritr_models.data.trial import Trial
 from dritr_models.nuisance.density_ratio import DensityRatio, Pool, fit_density_ratio
@@ -174,6 +175,7 @@ def read_target(
     treatment: Any = None,
     propensity: Any = None,
     weight: Any = None,
+    status: Any = None,
 ) -> Trial:
     """The target in the source's encoding. With covariates only, `rewards` is a placeholder."""
     if table is None:
@@ -183,6 +185,14 @@ def read_target(
             "A target trial needs both target_y and target_treatment. For a target with covariates "
             "only, give neither, and no target_propensity."
         )
+    (y, status), timing = split_structured(y, status), dict[str, Any]()
+    if (status is not None) != (y is not None and source.follow_up is not None):
+        raise InputError(
+            "target_status goes with target_y, exactly when the source has a status: both outcomes "
+            "must be censored times, or neither."
+        )
+    if status is not None and (times := source.follow_up) is not None:
+        timing = {"status": status, "horizon": times.horizon, "measure": times.measure}
     try:
         count = len(as_frame(table, source.encoding.columns))
         _check_size(count)
@@ -195,6 +205,7 @@ def read_target(
             higher_is_better=source.higher_is_better,
             encoding=source.encoding,
             fitted=source,
+            **timing,
         )
         _check_size(len(target))
     except InputError as error:

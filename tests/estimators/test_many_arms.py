@@ -141,13 +141,17 @@ def test_the_papers_calibration_is_the_mean_outcome_of_each_rules_followers():
     assert "u, for b" in [text.get_text() for text in plot_path(path).get_legend().texts]
 
 
-def test_a_censored_source_takes_only_the_targets_covariates():
+def test_a_censored_source_takes_a_censored_target():
     X, y, arm = draw()
     time, rows = np.exp(y / 2), {"status": np.arange(len(X)) % 5 > 0}
     fitted = fit("calibrated", X, time, arm, rows, horizon=1.3)
     assert regret(fitted, NEW) < 0.15
-    with pytest.raises(dm.InputError, match=r"censored outcome .* covariates alone"):
+    with pytest.raises(dm.InputError, match="target_status goes with target_y"):
         fitted.calibrate(fitted.path_, X, target_y=time, target_treatment=arm)
+    outcomes = {"target_y": time, "target_treatment": arm, "target_status": rows["status"]}
+    fitted.calibrate(fitted.path_, X, **outcomes)
+    np.testing.assert_allclose(fitted.trial_.target.outcome, fitted.trial_.outcome)
+    assert regret(fitted, NEW) < 0.15
     with pytest.raises(dm.InputError, match="other values of 'horizon'"):
         make("calibrated", horizon=1).calibrate(reference("calibrated").path_, X)
 

@@ -221,7 +221,11 @@ def adding(constraint):
         ({"ambiguity": [Means({"age": 1})]}, dm.InputError, "'age' was not found"),
         ({"ambiguity": [Means({"a": 60})]}, dm.InfeasibleError, "run only from"),
         ({"ambiguity": [Means({"a": 1}), KL(0.01)]}, dm.InfeasibleError, "empty at any c"),
-        ({"ambiguity": [adding(lambda m: m.ratio[0] * m.ratio[1] <= 2)]}, dm.EditError, "not convex"),
+        (
+            {"ambiguity": [adding(lambda m: m.ratio[0] * m.ratio[1] <= 2)]},
+            dm.EditError,
+            "not convex",
+        ),
         ({"ambiguity": [adding(lambda m: m.ratio[0] ** 3 == 2)]}, dm.EditError, "not convex"),
         ({"ambiguity": [adding(lambda m: pyo.log(m.ratio[0]) <= 1)]}, dm.EditError, "not convex"),
         ({"ambiguity": [adding(lambda m: mean_of(m, "c") >= 0)]}, dm.EditError, "'a', 'b'"),

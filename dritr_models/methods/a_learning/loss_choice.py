@@ -159,7 +159,12 @@ def _compare(
 
     plain -= robust
     variance, gap = plain.T @ plain, step[:width]
-    inverse, rank = linalg.pinvh(variance, return_rank=True)
     # A harm that can strike anyone shows in the average effect, and a joint test would dilute it.
-    average = chdtrc(1, gap[0] ** 2 / max(variance[0, 0], 1e-300))
-    return gain, min(2 * float(min(average, chdtrc(max(rank, 1), gap @ inverse @ gap))), 1.0)
+    intercepts = slice(None, None, problem.space.size)
+    average = _wald(gap[intercepts], variance[intercepts, intercepts])
+    return gain, min(2 * min(average, _wald(gap, variance)), 1.0)
+
+
+def _wald(estimate: Array, variance: Array) -> float:
+    inverse, rank = linalg.pinvh(variance, return_rank=True)
+    return float(chdtrc(max(rank, 1), estimate @ inverse @ estimate))
