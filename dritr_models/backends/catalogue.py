@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TextIO, get_args
 
 import numpy as np
 import pydantic
@@ -23,6 +23,7 @@ from dritr_models.files.documents import explain_invalid
 
 ModelClass = Literal["LP", "MILP", "QP", "MIQP", "QCQP", "MIQCQP", "NLP", "MINLP"]
 Option = bool | int | float | str
+Verbose = bool | Literal["stderr"]
 _ALL = frozenset[str](get_args(ModelClass))
 _CONTINUOUS = frozenset({"LP", "QP", "QCQP", "NLP"})
 _QUADRATIC = _ALL - {"NLP", "MINLP"}
@@ -60,7 +61,7 @@ class Solver:
     """An executable's name or path."""
     options: Mapping[str, Option] = field(default_factory=dict)
     time_option: str | None = None
-    verbose: bool = False
+    verbose: Verbose = False
     """Whether its log is printed as it is written."""
     own: Any = None
     """The user's own Pyomo solver object, which is then called in place of a new one."""
@@ -68,6 +69,13 @@ class Solver:
     @property
     def ordered_classes(self) -> list[str]:
         return [name for name in get_args(ModelClass) if name in self.classes]
+
+    @property
+    def stream(self) -> TextIO | None:
+        """Where its live log goes."""
+        if not self.verbose:
+            return None
+        return sys.stderr if self.verbose == "stderr" else sys.stdout
 
     @property
     def is_global(self) -> bool:
@@ -131,7 +139,7 @@ class _Profile(pydantic.BaseModel, extra="forbid"):
 
 
 def find_solver(
-    given: Any, options: Mapping[str, Option] | None = None, verbose: bool = False
+    given: Any, options: Mapping[str, Option] | None = None, verbose: Verbose = False
 ) -> Solver:
     """The solver for a name, a TOML profile or a Pyomo solver object, with `options` on top."""
     if isinstance(given, Solver):
@@ -145,7 +153,9 @@ def find_solver(
     return replace(
         solver,
         options={**solver.options, **_check_options(options)},
-        verbose=check_flag("verbose", verbose) or solver.verbose,
+        verbose=verbose
+        if verbose == "stderr"
+        else check_flag("verbose", verbose) or solver.verbose,
     )
 
 

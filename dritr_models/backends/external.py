@@ -4,7 +4,6 @@ import io
 import math
 import os
 import re
-import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -55,7 +54,9 @@ def run_external(
         with (
             PROCESS_LOCK,
             LoggingIntercept(log, "pyomo"),
-            capture_output(TeeStream(log, sys.stdout) if solver.verbose else log, capture_fd=True),
+            capture_output(
+                TeeStream(log, solver.stream) if solver.stream else log, capture_fd=True
+            ),
             CtypesEnviron(**_library_path(solver)),
         ):
             results = _call(solver, copy, seconds, warm)

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import TextIO
 
 import highspy
 import numpy as np
@@ -51,7 +52,7 @@ def run_highs(
     options: Mapping[str, Option],
     seconds: float | None,
     start: Array | None,
-    verbose: bool = False,
+    stream: TextIO | None = None,
 ) -> SolverReport:
     """Solve once, with a new solver object: HiGHS keeps options and adds up time across solves."""
     with _ONE_AT_A_TIME, _deferred_interrupt() as pressed:
@@ -63,8 +64,10 @@ def run_highs(
             if highs.setOptionValue(name, value) != highspy.HighsStatus.kOk:
                 raise SolverError(f"HiGHS has no option {name!r} that takes {value!r}.")
         highs.cbLogging.subscribe(lambda event: lines.append(event.message))
-        if verbose:
-            highs.cbLogging.subscribe(lambda event: print(event.message, end="", flush=True))
+        if stream:
+            highs.cbLogging.subscribe(
+                lambda event: print(event.message, end="", file=stream, flush=True)
+            )
         origin = np.zeros(len(form.cost))
         if start is not None and form.hessian is not None:
             origin = np.where(np.isinf(form.lower) & np.isinf(form.upper), np.nan_to_num(start), 0)

@@ -7,8 +7,9 @@ stops both for good. It also passes a quadratic objective whole, which SCIP appr
 import tempfile
 import time
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import pyscipopt as scip
@@ -53,11 +54,11 @@ def run_scip(
     options: Mapping[str, Option],
     seconds: float | None,
     start: Array | None,
-    verbose: bool = False,
+    stream: TextIO | None = None,
 ) -> SolverReport:
     """Solve once."""
     model = scip.Model()
-    if verbose:
+    if stream:
         model.redirectOutput()
     else:
         model.hideOutput()
@@ -68,12 +69,12 @@ def run_scip(
     if start is not None:
         _suggest(model, columns, form, start)
     began = time.perf_counter()
-    log = _optimise(model, verbose)
+    log = _optimise(model, stream)
     # With a point but no bound at the root, as in the joint model, a proof is out of reach.
     is_hopeless = model.getNSols() and model.isInfinity(-model.getDualbound())
     if tries_the_root and model.getStatus() == "nodelimit" and not is_hopeless:
         model.setParam("limits/nodes", -1)
-        log += _optimise(model, verbose)
+        log += _optimise(model, stream)
     spent, status = time.perf_counter() - began, model.getStatus()
     if status == "userinterrupt":
         raise KeyboardInterrupt
@@ -97,15 +98,16 @@ def _configure(model: scip.Model, form: MatrixForm, options: Mapping[str, Option
             raise SolverError(f"SCIP has no option {name!r} that takes {value!r}.") from error
 
 
-def _optimise(model: scip.Model, verbose: bool) -> str:
+def _optimise(model: scip.Model, stream: TextIO | None) -> str:
     """Run the search, and return its log."""
-    search = model.optimize if verbose else model.optimizeNogil  # printing needs Python's lock
+    search = model.optimize if stream else model.optimizeNogil  # printing needs Python's lock
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "scip.log")
         model.setLogfile(str(path))
         try:
             # SCIP's LP solver prints to standard error, unasked.
-            with PROCESS_LOCK, redirect_fd(2, synchronize=False):
+            output = redirect_stdout(stream) if stream else redirect_fd(2, synchronize=False)
+            with PROCESS_LOCK, output:
                 search()
         except Exception as error:
             raise SolverError(f"SCIP failed: {error} Try another solver.") from error

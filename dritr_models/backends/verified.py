@@ -205,7 +205,7 @@ def _replies(
     if solver.interface == "scip":
         from dritr_models.backends.scip import run_scip  # an optional dependency
 
-        yield run_scip(form, solver.options, seconds, start, solver.verbose)
+        yield run_scip(form, solver.options, seconds, start, solver.stream)
         return
     if solver.interface != "highs":
         yield run_external(solver, model, form, seconds, start)
@@ -219,12 +219,12 @@ def _replies(
         )
         options = {**method, **solver.options}
         if factor == 1:
-            yield run_highs(form, options, left, start, solver.verbose)
+            yield run_highs(form, options, left, start, solver.stream)
             continue
         assert form.hessian is not None
         milder = replace(form, cost=factor * form.cost, hessian=form.hessian * factor)
         milder = replace(milder, offset=factor * form.offset)
-        reply = run_highs(milder, options, left, start, solver.verbose)
+        reply = run_highs(milder, options, left, start, solver.stream)
         yield (
             reply if reply.row_duals is None else replace(reply, row_duals=reply.row_duals / factor)
         )
