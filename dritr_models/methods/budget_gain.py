@@ -33,5 +33,6 @@ def gain_per_percent(
         half = max(min(_WINDOW / 2, middle, 1 - middle), PERCENT / 2)
         low, high = np.interp([middle - half, middle + half], reached, total)
         name = " or ".join(str(arm) for arm, held in zip(arms, cap.arms, strict=True) if held)
-        gains[name] = max(float(high - low), 0.0) * PERCENT / (2 * half)
+        binds = used + PERCENT > cap.limit
+        gains[name] = max(float(high - low), 0.0) * PERCENT / (2 * half) if binds else 0.0
     return gains
