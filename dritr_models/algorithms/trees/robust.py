@@ -97,10 +97,13 @@ class _Ball:
         while waiting and waiting[0][0] < self.risk - tie and time.perf_counter() < self.deadline:
             bound, low, high, _, near = heapq.heappop(waiting)
             high = min(high, self.risk)  # η is never above the risk
-            ends, bounds, near, is_exact = self._bound(low, high, near)
+            is_wide, ends = high - low > tie, np.linspace(low, high, _PIECES + 1)
+            bounds, hopes, near = self._bound(ends, near, quick=True)
+            if bounds.min() < self.risk - tie <= hopes.min():  # only now is a proof worth its time
+                bounds, hopes, near = self._bound(ends, near, quick=False)
             bounds = np.maximum(bounds, bound)
             (unsettled,) = np.nonzero(bounds < self.risk - tie)
-            if len(unsettled) and is_exact and high - low > tie:
+            if len(unsettled) and hopes.min() < self.risk - tie and is_wide:
                 first, last = ends[unsettled[0]], ends[unsettled[-1] + 1]
                 for part in pairwise((first, (first + last) / 2, last)):
                     searches += 1
@@ -121,14 +124,16 @@ class _Ball:
             if costs is not None:
                 self._try(costs, self.tree, quick=True)
 
-    def _bound(self, low: float, high: float, near: Node) -> tuple[Array, Array, Node, bool]:
-        """Parts of an interval of η, with a bound on each, from how far any tree could beat `near`.
+    def _bound(self, ends: Array, near: Node, *, quick: bool) -> tuple[Array, Array, Node]:
+        """A bound on each part of an interval of η, from how far any tree could beat `near`.
+
+        Also returns what the bounds would be if the trees found were the best, and the best one.
 
         Terms are convex in η. Where a tree changes a patient's arm, the new term is above its
         tangent and the old one below its chord. The most that any tree then gains is convex in η,
         so the gains at the two ends bound it. If both are 0, `near` is best in the whole interval.
         """
-        problem, ends = self.problem, np.linspace(low, high, _PIECES + 1)
+        problem, low, high = self.problem, float(ends[0]), float(ends[-1])
         own, arms = (
             problem.chosen(self.losses, near),
             (np.arange(len(self.weights)), problem.decide(near)),
@@ -141,24 +146,29 @@ class _Ball:
         def norm(moments: Array) -> Array:
             return self.c * scale * np.maximum(moments, 0.0) ** (1 / self.power)
 
-        gains, rivals, is_exact = [], [near], True
+        found, most, rivals, middle = [], [], [near], (low + high) / 2
         for eta in (low, high):
-            changes = self._tangents((low + high) / 2, eta, scale) - terms(eta)[:, None]
+            changes = self._tangents(middle, eta, scale) - terms(eta)[:, None]
             changes[arms] = 0.0
-            best = self._try(changes, near)
-            if best.tree is not None and best.value - best.bound <= SEARCH_GAP * abs(changes).sum():
-                # Summed afresh, it is exactly 0 if no arm changes.
-                gains.append(-float(problem.chosen(changes, best.tree).sum()))
-                rivals.append(best.tree)
-            else:
-                gains, is_exact = [*gains, -best.bound], False
-        line = np.linspace(gains[0], gains[1], _PIECES + 1).clip(0)
+            best = self._try(changes, near, quick=quick)
+            rivals.append(near if best.tree is None else best.tree)
+            found.append(-float(problem.chosen(changes, rivals[-1]).sum()))  # 0 if no arm changes
+            is_proven = best.value - best.bound <= SEARCH_GAP * abs(changes).sum()
+            most.append(found[-1] if is_proven else -best.bound)
         least = np.clip(problem.worst_case(own).eta, ends[:-1], ends[1:])
         at_least, at_end = (np.array([terms(x).sum() for x in etas]) for etas in (least, ends[1:]))
-        reduced = norm(at_end - np.maximum(line[:-1], line[1:]))
-        bounds = np.maximum(least + norm(at_least) - norm(at_end), ends[:-1]) + reduced
-        middle = self._tangents((low + high) / 2, (low + high) / 2, scale)
-        return ends, bounds, min(rivals, key=lambda x: problem.chosen(middle, x).sum()), is_exact
+
+        def bounds(gains: list[float]) -> Array:
+            line = np.linspace(gains[0], gains[1], _PIECES + 1).clip(0)
+            reduced = norm(at_end - np.maximum(line[:-1], line[1:]))
+            return np.maximum(least + norm(at_least) - norm(at_end), ends[:-1]) + reduced
+
+        costs = self._tangents(middle, middle, scale)
+        return (
+            bounds(most),
+            bounds(found),
+            min(rivals, key=lambda x: problem.chosen(costs, x).sum()),
+        )
 
     def _tangents(self, at: float, eta: float, scale: float) -> Array:
         """Each term of F at η by its tangent, over ``scale ** k*``.

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from dritr_models.algorithms.declared import Declared
 from dritr_models.algorithms.engine import Engine
 from dritr_models.algorithms.trees.limited import Best
 from dritr_models.algorithms.trees.models import solve_condensed, solve_full
@@ -151,8 +152,14 @@ def prepare_tree(trial: Trial, options: TreeOptions, engine: Engine) -> TreeTask
     return TreeTask(trial, problem, edits, is_searchable, result, now + seconds, rewards.notes)
 
 
-def _table_to_fit(rewards: Rewards, declared: Any) -> Array:
-    return rewards.means
+def _table_to_fit(rewards: Rewards, declared: Declared) -> Array:
+    """The means are smooth, so they blur the steps that a tree could find; the scores are noisy.
+
+    Halfway between does best for a plain tree. A worst case would chase the noise.
+    """
+    if rewards.scores is None or declared.parts or declared.c != 1:
+        return rewards.means
+    return (rewards.means + rewards.scores) / 2
 
 
 def solve_tree(
