@@ -37,6 +37,15 @@ def test_the_tutorials_commands_run(dritr):
     assert len([dritr(*words[1:]) for words in commands if words[:1] == ["dritr"]]) > 3
 
 
+def test_the_survival_tutorials_commands_run(dritr):
+    page = ROOT / "docs" / "survival-tutorial.md"
+    exec(blocks(page, "python")[0], {})
+    text = "".join(blocks(page, "sh")).replace("\\\n", " ")
+    outputs = [dritr(*shlex.split(line)[1:]).output for line in text.splitlines()]
+    assert "The rule gives everyone Lev+5FU." in outputs[0]
+    assert "percentage points" in outputs[1]
+
+
 @pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
 def test_examples_run(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

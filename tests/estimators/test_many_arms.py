@@ -146,10 +146,11 @@ def test_a_censored_source_takes_a_censored_target():
     time, rows = np.exp(y / 2), {"status": np.arange(len(X)) % 5 > 0}
     fitted = fit("calibrated", X, time, arm, rows, horizon=1.3)
     assert regret(fitted, NEW) < 0.15
+    path = fitted.path_
     with pytest.raises(dm.InputError, match="target_status goes with target_y"):
-        fitted.calibrate(fitted.path_, X, target_y=time, target_treatment=arm)
+        fitted.calibrate(path, X, target_y=time, target_treatment=arm)
     outcomes = {"target_y": time, "target_treatment": arm, "target_status": rows["status"]}
-    fitted.calibrate(fitted.path_, X, **outcomes)
+    fitted.calibrate(path, X, **outcomes)
     np.testing.assert_allclose(fitted.trial_.target.outcome, fitted.trial_.outcome)
     assert regret(fitted, NEW) < 0.15
     with pytest.raises(dm.InputError, match="other values of 'horizon'"):
