@@ -1,6 +1,6 @@
 """How good and how fast the rules for declared ambiguity sets are.
 
-python benchmarks/ambiguity.py [--part NAME]... [--replications 3] [--rows 2000]
+python benchmarks/ambiguity.py [--part NAME]... [--replications 2] [--rows 2000]
 
 The judge is Clarabel (pip install clarabel), on conic programs written here.
 """
@@ -210,7 +210,7 @@ PARTS = {"scan": scan, "sites": sites, "target": target, "speed": speed}
 
 @click.command()
 @click.option("--part", "parts", multiple=True, type=click.Choice(list(PARTS)))
-@click.option("--replications", default=3)
+@click.option("--replications", default=2)
 @click.option("--rows", default=2000, help="The size of the scan's problems.")
 def main(parts, replications, rows):
     warnings.simplefilter("ignore", DritrWarning)

@@ -11,6 +11,7 @@ import numpy as np
 import pyomo.environ as pyo
 
 from dritr_models.algorithms.engine import Engine
+from dritr_models.backends.catalogue import MissingSolverError
 from dritr_models.backends.matrix import MatrixForm, read_model
 from dritr_models.backends.verified import CheckedResult, solve_form
 from dritr_models.core.ambiguity import WorstCase
@@ -74,6 +75,11 @@ class WrittenSet:
         aim_at_mean(model, centred if centred.any() else np.ones(len(values)))
         try:
             ratio = solve_worst_case(model).weights.clip(0)
+        except MissingSolverError as error:
+            raise MissingSolverError(
+                f"A solver must find this ambiguity set's worst case. {error} Linear constraints "
+                "need only HiGHS with k=math.inf or c=math.inf."
+            ) from error
         except InfeasibleError as error:
             raise InfeasibleError(
                 f"The ambiguity set is empty on these {len(values):,} rows, which are too few to "

@@ -139,7 +139,7 @@ class Cells:
             lower, upper = populations.box
         columns, bounds, is_equality = _linear_limits(populations.means, shares)
         if populations.groups is not None:
-            sizes = np.bincount(populations.groups, shares)
+            sizes = np.bincount(populations.groups, shares).astype(float)
             present = np.flatnonzero(sizes)
             inside = np.flatnonzero(sizes[populations.groups])
             cell, mass = present.searchsorted(populations.groups[inside]), sizes[present]
@@ -176,8 +176,9 @@ class Cells:
     def repeated(self, count: int) -> Limits:
         """The limits on `count` copies of the cells, one after the other."""
         if "repeated" not in self.recent:
-            parts = {x: np.tile(vars(self.limits)[x], count) for x in ("columns", "lower", "upper")}
-            self.recent["repeated"] = replace(self.limits, **parts)
+            one = self.limits
+            columns, lower, upper = (np.tile(x, count) for x in (one.columns, one.lower, one.upper))
+            self.recent["repeated"] = replace(one, columns=columns, lower=lower, upper=upper)
         return self.recent["repeated"]
 
     def centre(self, barrier: Array | float = 1.0) -> Tilt | None:

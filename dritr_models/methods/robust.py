@@ -198,8 +198,8 @@ class RobustTask:
         if written and found.status is not Status.STATIONARY:
             run = replace(run, status=found.status)
         reached = self.ball if algorithm == "exact" else run.risk.problem.ambiguity
-        model, table = self.rewards.model, self._table
-        return run, RobustResult(reached, problem.alpha, model, table, risks, self.declared)
+        name, table = self.rewards.model, self._table
+        return run, RobustResult(reached, problem.alpha, name, table, risks, self.declared)
 
     def _worst_case(self, problem: RobustProblem, losses: Array) -> WorstCase:
         """The worst case over the whole set, of losses in the order of the problem's rows."""

@@ -17,6 +17,7 @@ from solver_support import need
 import dritr_models as dm
 from dritr_models import DRITR, KL, Groups, Means
 from dritr_models.algorithms.declared import Declared
+from dritr_models.backends.catalogue import Solver
 from dritr_models.core.populations import Populations
 from dritr_models.core.risk import RampRisk
 
@@ -120,6 +121,21 @@ def test_the_ball_by_hand_does_as_well_as_the_papers():
     fits = DRITR(math.inf, alpha=0.03, ambiguity=[ball]), DRITR(1.2, alpha=0.03)
     hand, paper = (dm.worst_case(gains(x.fit(X, effect=effect)), 1.2).value for x in fits)
     assert hand > 0.98 * paper > 0
+
+
+def test_with_only_highs_a_set_is_solved_or_names_the_solver_it_needs(monkeypatch):
+    def near(model):
+        model.excess = pyo.Var(model.rows, bounds=(0, None))
+        for i in model.rows:
+            model.side_constraints.add(model.excess[i] >= model.ratio[i] - 1)
+        model.side_constraints.add(sum(model.share[i] * model.excess[i] for i in model.rows) <= 0.1)
+
+    monkeypatch.setattr(Solver, "is_installed", property(lambda solver: solver.name == "highs"))
+    X, _, effect = trial(100)
+    fit = DRITR(3, math.inf, 0.05, ambiguity=[near]).fit(X, effect=effect)
+    assert (fit.solution_.solver, fit.solution_.status) == ("highs", "stationary")
+    with pytest.raises(dm.SolverError, match="Install"):
+        fit.set_params(k=2).fit(X, effect=effect)
 
 
 @pytest.mark.parametrize("name", RECORDS)
