@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from dritr_models.algorithms.declared import ROOM
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.checks import check_count, check_number, seed_from
 from dritr_models.core.errors import DritrError, DritrWarning, InputError
@@ -103,6 +104,8 @@ def cross_evaluate(
     parameters = innermost(estimator).get_params()
     if parameters.get("loss", "pinball") != "pinball":
         parameters["tau"] = None  # only the pinball loss uses it
+    if parameters.get("c") == "auto":  # the ball alone, which a tree does without
+        parameters["c"] = 1.0 if "depth" in parameters else ROOM
     level, settings = _check_level(level), _with_tau(parameters, tau)
     procedure = Procedure.read(estimator, X, y, {"treatment": treatment, **fit_arguments})
     trial, seed = procedure.trial, seed_from(random_state)

@@ -12,7 +12,9 @@ from scipy.optimize import linprog
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from dritr_models import DRITR, DritrWarning, cross_evaluate, evaluate
+from dritr_models import DRITR, DritrWarning, PolicyTree, cross_evaluate, evaluate
+from dritr_models.report.findings import Findings
+from dritr_models.report.html import render_html
 
 ARMS = ("obs", "low", "high")
 CHANCES = {"obs": 0.5, "low": 0.3, "high": 0.2}
@@ -87,6 +89,7 @@ def test_an_arm_that_the_budget_rules_out_is_no_rival():
     assert result.table.loc["gain_over_random[low 70%, high 30%]", "low"] > 0
     assert result.verdict.gain_shown
     assert result.shares["high"] == pytest.approx(0.3, abs=0.04)
+    assert result.ambiguity.c == 1.2
 
 
 @pytest.mark.parametrize("arm", [None, "high"])
@@ -144,3 +147,11 @@ def test_the_order_of_the_arms_changes_no_value():
 def test_reused_rows_get_no_verdict():
     estimator = plain()[0]
     assert all(evaluate(x, **draw(600, 0)).in_sample for x in (estimator, estimator.rule_))
+
+
+def test_a_rule_with_no_coefficients_is_judged_and_reported():
+    tree, trial = PolicyTree(depth=1, min_leaf=20, arms=ARMS), draw(400, 0)
+    result = cross_evaluate(tree, **trial, propensity=CHANCES, folds=2)
+    findings = Findings.of(tree.fit(**trial, propensity=CHANCES), result)
+    assert result.verdict.gain_shown and result.ambiguity.c == 1
+    assert "policy" in findings.as_dict() and '<pre class="formula">' in render_html(findings)
