@@ -150,6 +150,9 @@ def _finish(run: BsumRun, engine: Engine, stopping: Stopping, status: Status) ->
             status = Status.TIME_LIMIT
         if step.objective <= run.objective + _rounding(run) or run.point.answer is None:
             run = step
+        else:  # a Newton step stands, and the majorant that touches the risk there has its prices
+            answer = replace(run.point.answer, duals=step.point.answer.duals)
+            run = replace(run, point=replace(run.point, answer=answer))
     return replace(run, point=replace(run.point, steps=run.steps), status=status)
 
 

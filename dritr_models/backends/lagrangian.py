@@ -14,7 +14,7 @@ from scipy import sparse
 
 from dritr_models.backends.highs import METHODS, run_highs
 from dritr_models.backends.matrix import MatrixForm
-from dritr_models.backends.tolerances import NOISE
+from dritr_models.backends.tolerances import NOISE, OPTIMALITY
 from dritr_models.core.arrays import Array
 
 _REACH = 1e-2
@@ -44,6 +44,7 @@ def find_prices(form: MatrixForm, x: Array) -> Prices | None:
     cones = {j: form.cones.get(id(row)) for j, row in enumerate(form.nonlinear_constraints)}
     cuts = [_tangent(form, j, x) for j in cones]
     reach, owners = _REACH * (1 + abs(x)), list(cones)
+    negligible = _REACH * OPTIMALITY * (1 + abs(form.value(x)))
     near = replace(
         form,
         cost=cost,
@@ -60,7 +61,7 @@ def find_prices(form: MatrixForm, x: Array) -> Prices | None:
             if cone and cone.breach(reply.x) > NOISE:
                 slope, side = cone.cut(reply.x)
                 broken.append((j, (slope, -np.inf, side)))
-        if not broken:
+        if not broken or cost @ (x - reply.x) <= negligible:
             break
         owners, cuts = owners + [j for j, _ in broken], cuts + [cut for _, cut in broken]
     used = len(y) - count

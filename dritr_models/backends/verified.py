@@ -43,6 +43,8 @@ _FALLBACK_SECONDS = 1.0
 """What the next solver gets, even if a failed one has used up the time."""
 _LEAST_SECONDS = 0.01
 """A retry needs some time, or it would return before it has read the model."""
+_CONIC_GAPS = ("BarQCPConvTol", "barrier_qcpconvergetol")
+"""A barrier can diverge as it strains for a narrow gap. It then gets a second try at its own."""
 _STEEP = 100.0
 """Above this curvature, interior points lose accuracy unless the objective is scaled down."""
 _RUNAWAY = 1e9
@@ -209,6 +211,9 @@ def _replies(
         return
     if solver.interface != "highs":
         yield run_external(solver, model, form, seconds, start)
+        usual = {key: x for key, x in solver.options.items() if key not in _CONIC_GAPS}
+        if form.model_class == "QCQP" and usual != solver.options:
+            yield run_external(replace(solver, options=usual), model, form, seconds, start)
         return
     began = time.perf_counter()
     for method, factor in _highs_attempts(form):

@@ -161,6 +161,22 @@ def test_an_optimum_at_a_cones_tip(solver):
     assert found.status == "optimal"
 
 
+def test_a_cone_on_three_arms_has_one_price_in_every_solver():
+    def ball(model):
+        square = sum((SIZES[name] * model.coef[arm, name]) ** 2 for arm, name in model.coef)
+        model.ball = pyo.Constraint(expr=pyo.sqrt(square) <= 0.6)
+
+    need("scip")
+    need("cplex")
+    rewards = pd.DataFrame({"x": 0.0, "y": (X.a - 50) / 5 - 15 * X.b + Y / 200, "z": X.c})
+    first, second = (
+        DRITR(alpha=0.1, edits=[ball], solver=solver).fit(X, rewards=rewards).solution_
+        for solver in ("scip", "cplex")
+    )
+    assert first.objective == pytest.approx(second.objective, rel=1e-5)
+    assert first.duals["ball"] == pytest.approx(second.duals["ball"], rel=1e-2)
+
+
 def test_a_double_cone_is_not_taken_for_a_convex_one():
     def either_sign(model):
         model.side_constraints.add(model.coef["c"] ** 2 <= model.coef["a"] ** 2)
