@@ -175,7 +175,8 @@ def read_point(
         penalty = answer.objective / origin.unit - origin.problem.fit_value(theta)
     else:
         penalty = pyo.value(model.penalty) / origin.unit
-    step = Step(0, origin.form, len(model.rows), answer.solver, answer.objective, answer.seconds)
+    rows = len(vars(model).get("rows", ()))
+    step = Step(0, origin.form, rows, answer.solver, answer.objective, answer.seconds)
     is_loss_edited = "score" in vars(model) and has_edited_loss(model)
     return Iterate(theta, penalty, original, answer, (step,), is_loss_edited)
 
