@@ -117,10 +117,13 @@ class Engine:
                 "BSUM's majorant they are constants. Use DRITR(algorithm='joint'), or "
                 "algorithm='exact' for an edit on treat."
             )
-        if self.data is not None and "score" in vars(model):
-            add_data(model, self.data())
+        self.give_data(model)
         apply_edits(model, self.edits)
         return model
+
+    def give_data(self, model: pyo.ConcreteModel) -> None:
+        if self.data is not None and "score" in vars(model):
+            add_data(model, self.data())
 
     def solve(
         self, model: pyo.ConcreteModel, form: MatrixForm | None = None, *, is_step: bool = False
