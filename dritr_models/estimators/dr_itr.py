@@ -92,7 +92,7 @@ class DRITR(RuleEstimator):
         rewards = rewards_to_follow(trial, seed, self.effect_model)
         return RobustTask(
             trial,
-            vary_by_group(trial, rewards, declared.group_columns),
+            vary_by_group(trial, rewards, declared.group_columns, seed),
             seed,
             ambiguity,
             read_alpha(self.alpha),

@@ -7,28 +7,35 @@ import numpy as np
 
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.space import even_contrasts
+from dritr_models.data.folds import FOLDS, assign_folds
 from dritr_models.data.trial import Trial
 from dritr_models.nuisance.correction import Evidence, Prior, fit_correction
+from dritr_models.nuisance.propensity import find_propensity
 from dritr_models.nuisance.rewards import Rewards
 
 
-def vary_by_group(trial: Trial, rewards: Rewards, columns: Iterable[str]) -> Rewards:
+def vary_by_group(trial: Trial, rewards: Rewards, columns: Iterable[str], seed: int = 0) -> Rewards:
     """Move each group's estimated rewards as far as its own outcomes call for.
 
     The pooled model gives like patients the same effect at every site, so it would hide a site
     that differs. The user's own rewards stay as they are.
     """
-    for column in columns:
-        rewards = _vary(trial, rewards, trial.groups[column], column)
+    if trial.rewards is None:
+        for column in columns:
+            rewards = _vary(trial, rewards, column, seed)
     return rewards
 
 
-def _vary(trial: Trial, rewards: Rewards, groups: Index, column: str) -> Rewards:
-    if (model := rewards.outcome_model) is None:
-        return rewards
-    chance, gross, features = model.propensity, rewards.means + trial.costs, trial.neutral_features
-    leads = _centred(gross, chance)
-    surprise = trial.benefit - model.baseline.held_out - trial.own(leads)
+def _vary(trial: Trial, rewards: Rewards, column: str, seed: int) -> Rewards:
+    model, gross = rewards.outcome_model, rewards.means + trial.costs
+    if model is None:  # as for censored times
+        folds = assign_folds(trial, FOLDS, seed)
+        chance = find_propensity(trial, folds).values
+        baseline = (chance * gross).sum(axis=1)
+    else:
+        folds, chance, baseline = model.folds, model.propensity, model.baseline.held_out
+    groups, features, leads = trial.groups[column], trial.neutral_features, _centred(gross, chance)
+    surprise = trial.benefit - baseline - trial.own(leads)
     axes = even_contrasts(len(trial.arms))
     axes = axes - axes.mean(axis=0)
     effects, contrasts = leads @ np.linalg.pinv(axes).T, (trial.received - chance) @ axes
@@ -37,7 +44,7 @@ def _vary(trial: Trial, rewards: Rewards, groups: Index, column: str) -> Rewards
     for group in np.unique(groups):
         rows = np.flatnonzero(groups == group)
         seen = Evidence(features[rows], effects[rows], contrasts[rows], surprise[rows])
-        changes[rows], changed = _change(seen, prior, trial.weights[rows], model.folds[rows])
+        changes[rows], changed = _change(seen, prior, trial.weights[rows], folds[rows])
         likeliest = max(likeliest, changed)
     if rewards.is_constant and likeliest < 0.5:
         return rewards  # all that would vary is noise

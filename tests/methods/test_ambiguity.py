@@ -84,6 +84,17 @@ def test_outcomes_show_a_site_that_the_rule_cannot_see(arms):
     assert worst_regret(robust) < worst_regret(DRITR(c=1).fit(X, y, treatment=arm)) / 2
 
 
+def test_censored_times_show_a_site_too():
+    rng, n = np.random.default_rng(0), 2000
+    X = pd.DataFrame({"a": rng.normal(size=n), "site": rng.random(n) < 0.2})
+    arm = rng.integers(0, 2, n)
+    time, end = rng.exponential(np.exp(arm * np.where(X.site, -X.a, X.a))), rng.uniform(0, 6, n)
+    fit = DRITR(alpha=0.1, ambiguity=[Groups("site")], horizon=2)
+    fit.fit(X, np.minimum(time, end), treatment=arm, status=time < end)
+    slopes = [np.polyfit(X.a[rows], fit.effect_[rows], 1)[0] for rows in (X.site, ~X.site)]
+    assert slopes[0] < 0 < slopes[1]
+
+
 def test_majorants_alone_balance_sites_that_pull_apart():
     X, site, _ = trial()
     X, effect = X.assign(site=site), np.where(site == "C", 0.5 * X.a - 1.5 * X.b, X.a + 0.5 * X.b)
