@@ -8,7 +8,7 @@ import click
 
 from dritr_models.cli.by_arm import read_by_arm
 from dritr_models.cli.options import MEASURES, missing_code_option
-from dritr_models.cli.outcome import check_status_name, coded
+from dritr_models.cli.outcome import coded
 from dritr_models.cli.output import json_option
 from dritr_models.cli.paths import INPUT, check_outputs
 from dritr_models.cli.reading import file_options, reading
@@ -120,8 +120,6 @@ def _read_status(table: "pd.DataFrame", rule: "Rule", given: str | None, event: 
         raise InputError(f"{error} Name another with --status.") from error
     if event is not None:
         return coded(column, event, rule.missing_codes)
-    if column.name != rule.sources.get("status"):
-        check_status_name(column.name)
     return column.name
 
 

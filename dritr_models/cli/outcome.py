@@ -2,8 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from dritr_models.core.errors import InputError
-
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -15,13 +13,6 @@ def coded(column: "pd.Series", event: object, codes: "MissingCodes") -> "pd.Seri
     from dritr_models.data.missing_codes import codes_of, empty_codes
     from dritr_models.data.outcomes import as_event
 
-    return as_event(empty_codes(column, codes_of(codes, column.name)), event)
-
-
-def check_status_name(name: object) -> None:
-    """For a status whose event has no label, and so is 1."""
-    if str(name).strip().upper() == "CNSR":
-        raise InputError(
-            f"In CDISC data, {name} is 0 for an event and 1 for a censored time: the reverse of a "
-            "status. Say which value is the event, with --event 0 or --event 1."
-        )
+    column = as_event(empty_codes(column, codes_of(codes, column.name)), event)
+    column.attrs["is_named"] = True  # so that the rule can find it again in another file
+    return column

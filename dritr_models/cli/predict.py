@@ -67,8 +67,7 @@ def _summary(rule: "Rule", given: "Index") -> str:
                 f" That is over the budget of {cap.limit:.1%}{whose}, which was set on other "
                 "patients."
             )
-    is_yes_or_no = "event" in rule.sources and "status" not in rule.sources
-    return f"{summary} {rule.direction}" if is_yes_or_no else summary
+    return f"{summary} {rule.direction}" if "event" in rule.sources else summary
 
 
 def _free_names(wanted: list[str], columns: Iterable[str]) -> list[str]:

@@ -13,7 +13,7 @@ import dritr_models
 from dritr_models.cli.by_arm import read_by_arm, read_rewards, split_names
 from dritr_models.cli.edits import read_edits, split_arm
 from dritr_models.cli.options import METHODS
-from dritr_models.cli.outcome import check_status_name, coded
+from dritr_models.cli.outcome import coded
 from dritr_models.cli.reading import reading
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import InputError
@@ -67,8 +67,6 @@ def read_request(data: Path, options: dict[str, Any]) -> Request:
     codes = read_missing_codes(group_codes(options["missing_codes"]), used)
     options["missing_codes"] = codes or None
     if status:
-        if event is None:
-            check_status_name(arguments["status"].name)
         arguments["status"] = coded(arguments["status"], event, codes)
     elif y is not None:
         y = coded(y, event, codes)

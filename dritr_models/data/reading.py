@@ -145,7 +145,7 @@ def read_trial(
         rows=rows,
         arms=labels,
         higher_is_better=higher_is_better,
-        sources=_sources(inputs, propensity),
+        sources=_sources(inputs, propensity, status),
         notes=(*notes, *more),
         groups=codes,
         table=table,
@@ -213,8 +213,11 @@ def _read_ready(
     return by_arm.read_table_by_arm("rewards", parts, count)[:, places]
 
 
-def _sources(inputs: Inputs, propensity: Any) -> Sources:
+def _sources(inputs: Inputs, propensity: Any, status: Any) -> Sources:
     sources: Sources = {role: str(column.name) for role, column in inputs.columns.items()}
+    if not (isinstance(status, str) or getattr(status, "attrs", {}).get("is_named")):
+        # `table.cnsr == 0` keeps the column's name, by which new rows would be read backwards.
+        sources.pop("status", None)
     for role, parts in inputs.by_arm.items():
         sources[role] = {
             str(arm): str(x.name) if isinstance(x, pd.Series) else float(x)

@@ -17,6 +17,8 @@ MEASURES = ("rmst", "survival")
 LEAST_FOLLOWED = 0.05
 """With a smaller chance of staying in follow-up, one patient would stand for over twenty."""
 _WELL_FOLLOWED = 1 / 3
+_OF_CENSORING = ("cnsr", "censored", "is_censored")
+"""CNSR is CDISC's name. In published data, "cens" and "censor" more often mark the event."""
 _YES_OR_NO = {"1": 1.0, "true": 1.0, "0": 0.0, "false": 0.0}
 
 
@@ -94,6 +96,13 @@ def read_status(column: pd.Series, usable: Mask) -> Array:
         raise InputError(
             f"The status {column.name!r} has {listing(labels.values)}, which does not say which is "
             "the event. Name it with --event LABEL, or pass status=(column == label)."
+        )
+    is_stated = column.dtype.kind == "b" or "event" in column.attrs
+    if str(column.name).strip().casefold() in _OF_CENSORING and not is_stated:
+        raise InputError(
+            f"A column named {column.name!r} is usually 1 for a censored time: the reverse of a "
+            "status. Say which value is the event, with --event 0 or --event 1, or pass "
+            "status=(column == 0)."
         )
     status = np.full(len(usable), np.nan)
     status[usable] = np.array([*map(_YES_OR_NO.get, labels.keys), np.nan])[labels.codes]

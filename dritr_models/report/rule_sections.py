@@ -54,24 +54,13 @@ def state_rule(rule: Rule, scores: Array | None = None) -> Iterator[Block]:
         heading, working = rule.policy.describe(tuple(names))
         yield heading
         yield from (Formula(x, isinstance(rule.policy, Linear)) for x in working.split("\n\n"))
-    yield f"It aims for {rule.aim}. {_direction(rule)}{_limits(rule)}"
+    yield f"It aims for {rule.aim}. {rule.direction}{_limits(rule)}"
     if ambiguity.has_shift:
         yield describe_radius(ambiguity.c, ambiguity.k)
     if rule.edits:
         yield f"Edits: {'; '.join(rule.edits)}."
     if reason := rule.settings.get("loss_reason"):
         yield str(reason)
-
-
-def _direction(rule: Rule) -> str:
-    if "status" not in rule.sources:
-        return rule.direction
-    event = (
-        f"{rule.sources['status']} = {rule.sources['event']}"
-        if "event" in rule.sources
-        else "the event"
-    )
-    return f"A {'longer' if rule.higher_is_better else 'shorter'} time to {event} is better."
 
 
 def _are_flat(scores: Array) -> bool:

@@ -55,6 +55,13 @@ class Rule:
     def direction(self) -> str:
         """Which outcomes are better, as a sentence that names any event."""
         outcome = self.sources.get("y", "outcome")
+        if "horizon" in self.settings:
+            event = "the event"
+            if "event" in self.sources:
+                event = f"{self.sources.get('status', 'status')} = {self.sources['event']}"
+            return (
+                f"A {'longer' if self.higher_is_better else 'shorter'} time to {event} is better."
+            )
         if "event" not in self.sources:
             return f"{'Higher' if self.higher_is_better else 'Lower'} {outcome} is better."
         better = "More" if self.higher_is_better else "Fewer"

@@ -216,3 +216,13 @@ def test_memory_does_not_grow_with_the_number_of_times():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 60_000 * 8 * 70
+
+
+def test_a_status_worked_out_from_a_column_is_not_looked_up_again():
+    data = simulate(300)
+    table = data.X.assign(lost=1 - data.status, arm=data.arm)
+    estimator = DRITR(horizon=1).fit(data.X, data.time, treatment=table.arm, status=table.lost == 0)
+    with pytest.raises(InputError, match="needs each patient's status"):
+        estimator.score(table, data.time)
+    with pytest.raises(InputError, match="reverse of a status"):
+        estimator.fit(data.X, data.time, treatment=data.arm, status=table.lost.rename("CNSR"))
