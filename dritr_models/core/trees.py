@@ -118,8 +118,8 @@ class TreeProblem:
         yield node, rows
         if isinstance(node, Branch):
             yes = self.answers(node.question, rows)
-            yield from self.walk(node.yes, rows[yes])
-            yield from self.walk(node.no, rows[~yes])
+            yield from self.walk(node.yes, rows.compress(yes))
+            yield from self.walk(node.no, rows.compress(~yes))
 
     def decide(self, tree: Node, rows: Index | None = None) -> Index:
         """Each row's arm; -1 outside `rows`."""
@@ -167,7 +167,10 @@ class TreeProblem:
         is_required = rows is None and self.first is not None
         rows = np.arange(len(self.weights)) if rows is None else rows
         yes = self.answers(tree.question, rows)
-        sides = self.simplify(tree.yes, rows[yes]), self.simplify(tree.no, rows[~yes])
+        sides = (
+            self.simplify(tree.yes, rows.compress(yes)),
+            self.simplify(tree.no, rows.compress(~yes)),
+        )
         tree = replace(tree, yes=sides[0], no=sides[1])
         arms = self.decide(tree, rows)
         for side in () if is_required else sides:

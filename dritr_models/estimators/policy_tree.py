@@ -5,10 +5,9 @@ from typing import Any, ClassVar
 
 from dritr_models.algorithms.engine import Engine
 from dritr_models.data.trial import Trial
-from dritr_models.estimators.base import RuleEstimator, warn_of
+from dritr_models.estimators.base import RuleEstimator
 from dritr_models.estimators.dr_itr import DRITR
 from dritr_models.methods.trees.options import TreeOptions, TreeResult
-from dritr_models.methods.trees.task import prepare_tree
 
 
 @dataclass(repr=False, eq=False)
@@ -36,16 +35,20 @@ class PolicyTree(RuleEstimator):
 
     def build_model(self, X: Any, y: Any = None, **arguments: Any) -> Any:
         """The full Pyomo model for the arguments of `fit`, with the edits applied."""
-        task = prepare_tree(self.read(X, y, **arguments), TreeOptions.of(self), self._engine())
-        warn_of(task.trial.notes)
-        return task.write(self._rule(task.trial, task.blank, task.result))
+        task = self._task(self.read(X, y, **arguments), self._engine())
+        return task.write_for_user(self._rule(task.trial, task.blank, task.result))
 
     @property
     def _group_columns(self) -> dict[str, bool]:
         return TreeOptions.of(self).with_groups(super()._group_columns)
 
+    def _task(self, trial: Trial, engine: Engine) -> Any:
+        from dritr_models.methods.trees.task import prepare_tree  # it loads numba
+
+        return prepare_tree(trial, TreeOptions.of(self), engine)
+
     def _solve(self, trial: Trial, engine: Engine) -> Any:
-        return prepare_tree(trial, TreeOptions.of(self), engine).solve(engine)
+        return self._task(trial, engine).solve(engine)
 
     def _keep(self, result: TreeResult) -> None:
         result.keep_in(self)

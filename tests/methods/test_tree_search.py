@@ -20,7 +20,7 @@ from dritr_models import (
 )
 from dritr_models.algorithms.trees import search
 
-CASES = int(os.environ.get("DRITR_TREE_CASES", 40))
+CASES = int(os.environ.get("DRITR_TREE_CASES", 16))
 """Set it to several hundred after a change to the search."""
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from itertools import combinations
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -44,6 +45,8 @@ class Rows:
     columns: Columns
     index: Index
     parent: "Rows | None" = None
+    sibling: "Rows | None" = None
+    """For a no side, the rest of the parent's rows."""
 
     @cached_property
     def order(self) -> Index:
@@ -61,8 +64,9 @@ class Rows:
         return int(column), int(self.columns.ranks[column, self.order[column, size - 1]])
 
     def split(self, column: int, rank: int) -> tuple["Rows", "Rows"]:
-        yes = self.columns.ranks[column, self.index] <= rank
-        return Rows(self.columns, self.index[yes], self), Rows(self.columns, self.index[~yes], self)
+        answers = self.columns.ranks[column].take(self.index) <= rank
+        yes = Rows(self.columns, self.index.compress(answers), self)
+        return yes, Rows(self.columns, self.index.compress(~answers), self, yes)
 
 
 @cache
@@ -110,6 +114,7 @@ class Search:
         self.min_leaf = 0 if is_free else self.problem.min_leaf
         self.everyone = Rows(self.columns, np.arange(len(self.costs)))
         self._side = np.zeros(len(self.costs))
+        self._sums = WeakKeyDictionary[Rows, Array]()
 
     @property
     def is_late(self) -> bool:
@@ -233,13 +238,10 @@ class Search:
     def _pairs(self, rows: Rows, shape: Shape) -> Found:
         """Depth 2 with few cuts. The last indicator asks nothing, so shallower trees take part."""
         assert shape is not None
-        answers, costs = self.columns.indicators.take(rows.index, axis=0), self.costs[rows.index]
-        parts = [*(costs[:, 1:] - costs[:, :1]).T]
-        parts += [self.counts[rows.index]] if self.min_leaf else []
-        both = np.array([(answers * part[:, None]).T @ answers for part in parts])
+        both, base = self._joint_sums(rows), float(self.costs[:, 0].take(rows.index).sum())
         first = np.array([both, both[:, -1:] - both])  # by side, part, first cut and second cut
         cells = np.array([first, first[..., -1:] - first])
-        floors = np.minimum(cells[:, :, : costs.shape[1] - 1].min(axis=2), 0.0).sum(axis=0)
+        floors = np.minimum(cells[:, :, : self.costs.shape[1] - 1].min(axis=2), 0.0).sum(axis=0)
         for side in np.flatnonzero([not asks for asks in shape]):
             floors[side, :, :-1] = math.inf
         allowed = floors
@@ -248,12 +250,23 @@ class Search:
             fits[1, :, :, -1] = True  # asking nothing leaves a side empty
             allowed = np.where(fits.all(axis=0), floors, math.inf)
         totals, stump = allowed.min(axis=2).sum(axis=0), allowed[0, -1].min()
-        stump = stump if shape[0] else self._stump(rows).cost - costs[:, 0].sum()
-        base, winner = float(costs[:, 0].sum()), int(totals[:-1].argmin())
+        stump = stump if shape[0] else self._stump(rows).cost - base
+        winner = int(totals[:-1].argmin())
         cut = self.columns.all_cuts[winner] if totals[winner] < stump - self.tie else None
         cost = base + float(min(totals[winner], stump))
         floor = base + float(floors.min(axis=2).sum(axis=0).min())
         return Found(cost, cost, floor, partial(self._build, rows, shape, cut))
+
+    def _joint_sums(self, rows: Rows) -> Array:
+        """For each two cuts that say yes: each arm's cost over the first's, and then any count."""
+        if rows not in self._sums and rows.parent is not None and rows.sibling is not None:
+            self._sums[rows] = self._joint_sums(rows.parent) - self._joint_sums(rows.sibling)
+        if rows not in self._sums:
+            answers, costs = (x.take(rows.index, 0) for x in (self.columns.indicators, self.costs))
+            parts = [*(costs[:, 1:] - costs[:, :1]).T]
+            parts += [self.counts[rows.index]] if self.min_leaf else []
+            self._sums[rows] = np.array([(answers * x[:, None]).T @ answers for x in parts])
+        return self._sums[rows]
 
     def _deep(self, rows: Rows, shape: Shape, cutoff: float) -> Found:
         cuts, whole = self.open_cuts(rows, shape)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count, permutations
 
 import numpy as np
+import pandas as pd
 
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.errors import InputError
@@ -73,7 +74,9 @@ def _limits(
 
 def _axis(covariate: Covariate, encoding: Encoding, features: Array) -> Axis:
     values, center = decode(covariate, encoding, features)
-    distinct, codes = np.unique(values, return_inverse=True)
+    codes, distinct = pd.factorize(values)  # for few values, far quicker than sorting the rows
+    order = np.argsort(distinct)
+    distinct, codes = distinct[order], np.argsort(order)[codes]
     if covariate.kind != "category":
         # A threshold between two values must stay clear of both, despite rounding.
         is_new = np.append(

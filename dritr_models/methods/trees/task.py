@@ -1,7 +1,6 @@
 """The best tree for a trial's rewards: the work behind PolicyTree."""
 
 import math
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -62,7 +61,7 @@ class TreeTask:
         if self.is_searchable and engine.condense:
             solved = solve_condensed(problem, self._search(self.deadline), engine, self.deadline)
         else:
-            model = self.write()
+            model = self._write()
             best = (
                 self._search((time.perf_counter() + self.deadline) / 2) if engine.condense else None
             )
@@ -76,16 +75,22 @@ class TreeTask:
         """What stands in a model's rule until it is solved."""
         return as_policy(self.problem, 0, ())
 
-    def write(self, rule: Rule | None = None) -> Any:
-        """The full Pyomo model, with the edits applied."""
-        model = build_tree(self.problem)
+    def write_for_user(self, rule: Rule) -> Any:
+        """The full Pyomo model, with the edits applied, and with the rule that `solve` fills in."""
+        model, notes = self._write(), self.trial.notes
         model.tree.rule, model.tree.covariates = rule, self.trial.encoding.covariates
-        apply_edits(model, self.edits)
-        if rule is not None and self.problem.populations is not None:
+        if self.problem.populations is not None:
             for costs in self._search(self.deadline).goals:
                 add_population(model, costs)
             accept_state(model)
-            warn(_SOME_POPULATIONS, stacklevel=4)
+            notes += (_SOME_POPULATIONS,)
+        for note in notes:
+            warn(note, stacklevel=4)
+        return model
+
+    def _write(self) -> Any:
+        model = build_tree(self.problem)
+        apply_edits(model, self.edits)
         return model
 
     def _search(self, deadline: float) -> Best:
@@ -162,9 +167,7 @@ def _table_to_fit(rewards: Rewards, declared: Declared) -> Array:
     return (rewards.means + rewards.scores) / 2
 
 
-def solve_tree(
-    model: Any, solver: str | os.PathLike[str] = "auto", time_limit: float | None = None
-) -> Rule:
+def solve_tree(model: Any, solver: Any = "auto", time_limit: float | None = None) -> Rule:
     """Solve a tree's model from ``build_model``, with any changes made by hand."""
     engine, origin = Engine.configure(solver, time_limit), model.tree
     edits = edits_in_force(model, origin.rule.edits)
