@@ -24,7 +24,7 @@ from dritr_models.data.tables import get_column
 from dritr_models.data.trial import Trial
 from dritr_models.data.whole_table import WholeTable
 
-MAX_GROUPS = 20
+MAX_GROUPS = 200
 _FEWEST_IN_ARM, _FEWEST_IN_ONE_OF_MANY = 2, 5
 """Among many labels, one that so few rows have is more likely a typing error than an arm."""
 
@@ -237,12 +237,12 @@ def _split_groups(
     """The covariates, and the group codes of each named column."""
     codes, hidden = {}, []
     for name, is_covariate in groups.items():
-        column = get_column(frame, name, "The rate gap's column")
+        column = get_column(frame, name, "The column of groups")
         labels = read_labels(column)
         if not 2 <= len(labels.keys) <= MAX_GROUPS:
             raise InputError(
-                f"A rate gap compares 2 to {MAX_GROUPS} groups, but column {name!r} has "
-                f"{len(labels.keys):,} value(s). Name a column of groups, such as age bands."
+                f"Column {name!r} has {len(labels.keys):,} value(s), but must name 2 to "
+                f"{MAX_GROUPS} groups, such as sites or age bands."
             )
         # Codes follow the labels' order, so that the order of the rows changes nothing.
         codes[name] = np.append(np.argsort(np.argsort(labels.keys)), -1)[labels.codes]

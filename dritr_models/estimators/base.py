@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cache, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,27 +12,26 @@ from sklearn.exceptions import NotFittedError
 
 from dritr_models.algorithms.engine import Engine
 from dritr_models.algorithms.record import aim_of, with_record, write_steps
-from dritr_models.core.arrays import Array
 from dritr_models.core.checks import check_choice, listing, seed_from
 from dritr_models.core.errors import DritrError, InputError
 from dritr_models.core.quiet import warn
 from dritr_models.core.solution import Solution
-from dritr_models.core.space import RuleSpace
-from dritr_models.data.by_arm import as_setting, read_caps
+from dritr_models.data.by_arm import read_caps
 from dritr_models.data.reading import read_trial
-from dritr_models.data.survival import describe_measure
 from dritr_models.data.trial import Trial
 from dritr_models.estimators.in_search import FoldAware
 from dritr_models.evaluation.reuse import sample_digests
-from dritr_models.formulations.capacity import RateGap
-from dritr_models.formulations.editing import Edit, as_edits, edit_name
-from dritr_models.formulations.patient_data import PatientData
-from dritr_models.methods.cards.task import Carded, CardFit, has_card_edits
-from dritr_models.methods.limits.limited import Limited
+from dritr_models.formulations.editing import Edit, as_edits
+from dritr_models.methods.assembly import (
+    check_group_counts,
+    constrain,
+    linear_policy,
+    make_rule,
+    rate_gaps,
+)
 from dritr_models.methods.task import Result, Task
 from dritr_models.nuisance.censoring import complete_outcomes
 from dritr_models.nuisance.dropout import weight_for_dropout
-from dritr_models.rules.linear import Linear
 from dritr_models.rules.policy import Policy
 from dritr_models.rules.rule import Rule
 
@@ -116,6 +114,7 @@ class RuleEstimator(FoldAware):
             missing_codes=self.missing_codes,
             **rows,
         )
+        check_group_counts(trial, self.edits)
         if self.missing_outcome == "weight":
             trial = weight_for_dropout(trial)
         if self.survival_model is not None and trial.follow_up is None:
@@ -149,8 +148,7 @@ class RuleEstimator(FoldAware):
         trial = self.read(X, y, **arguments)
         task, engine = self._start(trial, self._engine())
         model, result = task.write(engine, form, iteration)
-        blank = np.zeros((len(trial.arms), task.space.size))
-        model.origin.rule = self._rule(trial, _linear(trial, task.space, blank), result)
+        model.origin.rule = self._rule(trial, linear_policy(trial, task.space), result)
         warn_of(trial.notes)
         return model
 
@@ -158,8 +156,8 @@ class RuleEstimator(FoldAware):
         """The full Pyomo model of each BSUM iteration in `solution_.steps`, from a single fit."""
         trial = self.read(X, y, **arguments)
         task, engine = self._start(trial, self._engine())
-        fit, blank = task.solve(engine), np.zeros((len(trial.arms), task.space.size))
-        rule = self._rule(trial, _linear(trial, task.space, blank), fit.result)
+        fit = task.solve(engine)
+        rule = self._rule(trial, linear_policy(trial, task.space), fit.result)
         warn_of(trial.notes)
         for model in write_steps(fit.point, engine):
             model.origin.rule = rule
@@ -227,8 +225,7 @@ class RuleEstimator(FoldAware):
     ) -> tuple[Policy, Solution, Result, Sequence[str]]:
         task, engine = self._start(trial, engine)
         fit = task.solve(engine)
-        points = fit.points if isinstance(fit, CardFit) else None
-        policy = replace(_linear(trial, task.space, fit.rule), points=points)
+        policy = linear_policy(trial, task.space, fit)
         return policy, with_record(fit.solution, fit.point), fit.result, fit.notes
 
     def _check_parameters(self) -> None:
@@ -255,52 +252,16 @@ class RuleEstimator(FoldAware):
     def _start(self, trial: Trial, engine: Engine) -> tuple[Task[Any], Engine]:
         caps = read_caps(self.budget, trial.arms)
         task = self._prepare(trial, seed_from(self.random_state))
-        engine = replace(engine, data=cache(partial(_patient_data, trial, task)))
-        if caps or self._rate_gaps:
-            task = Limited(task, trial, caps, self._rate_gaps)
-        if has_card_edits(self._model_edits):
-            task = Carded(task, trial)
-        return task, engine.with_edits(self._model_edits, task.space)
-
-    @property
-    def _model_edits(self) -> list[Edit]:
-        return [edit for edit in as_edits(self.edits) if not isinstance(edit, RateGap)]
+        return constrain(task, trial, engine, caps, self.edits)
 
     @property
     def _group_columns(self) -> dict[str, bool]:
         """The columns that name groups of patients, and whether the rule may use each."""
-        return {gap.column: not gap.blind for gap in self._rate_gaps}
-
-    @property
-    def _rate_gaps(self) -> tuple[RateGap, ...]:
-        return tuple(edit for edit in as_edits(self.edits) if isinstance(edit, RateGap))
+        return {gap.column: not gap.blind for gap in rate_gaps(self.edits)}
 
     def _rule(self, trial: Trial, policy: Policy, result: Result) -> Rule:
-        settings = result.settings | {"cost": as_setting(self.cost, trial.arms)}
-        if self.budget is not None:
-            settings["budget"] = as_setting(self.budget, trial.arms)
-        if self.missing_outcome != "drop":
-            settings["missing_outcome"] = self.missing_outcome
-        aim = result.aim
-        if (times := trial.follow_up) is not None:
-            settings |= {"horizon": times.horizon, "measure": times.measure}
-            aim += f", where the outcome is {describe_measure(times.measure, times.horizon)}"
-        return Rule(
-            method=type(self).__name__,
-            aim=aim,
-            arms=trial.arms,
-            higher_is_better=trial.higher_is_better,
-            policy=policy,
-            covariates=tuple(c for c in trial.encoding.covariates if c.name in policy.covariates),
-            columns=trial.encoding.columns,
-            sources=trial.sources | sample_digests(trial),
-            settings={
-                name: "inf" if value == np.inf else value  # JSON has no infinity
-                for name, value in settings.items()
-            },
-            edits=tuple(map(edit_name, as_edits(self.edits))),
-            missing_codes=trial.missing_codes,
-        )
+        rule = make_rule(self, trial, policy, result)
+        return replace(rule, sources=rule.sources | sample_digests(trial))
 
     def _fitted_rule(self) -> Rule:
         if "rule_" not in vars(self):
@@ -310,16 +271,6 @@ class RuleEstimator(FoldAware):
 
 def _is_for_all_but_first(value: object, name: str) -> bool:
     return value is not None and not isinstance(value, Mapping) and (name == "budget" or value != 0)
-
-
-def _patient_data(trial: Trial, task: Task[Any]) -> PatientData:
-    pricing = task.pricing()
-    return PatientData(trial, None if pricing is None else pricing.rewards)
-
-
-def _linear(trial: Trial, space: RuleSpace, table: Array) -> Linear:
-    features = [trial.encoding.features[j - 1] for j in trial.encoding.columns_of(space.names)[1:]]
-    return Linear.of(features, table)
 
 
 def warn_of(notes: Sequence[str]) -> None:

@@ -1,59 +1,40 @@
 """The DR-ITR, tuned to a sample of the population that it will treat."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields, replace
-from numbers import Real
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
-
-import numpy as np
-import pandas as pd
 
 from dritr_models.core.ambiguity import Ambiguity
 from dritr_models.core.checks import check_choice, listing, seed_from
 from dritr_models.core.errors import InputError
-from dritr_models.data.arms import read_arms
-from dritr_models.data.by_arm import is_labelled
 from dritr_models.data.tables import as_frame
 from dritr_models.data.trial import Trial
 from dritr_models.estimators.base import RuleEstimator, warn_of
 from dritr_models.estimators.dr_itr import keep_robust
 from dritr_models.estimators.rule_path import ALPHAS, check_path, default_radii, read_grid
 from dritr_models.formulations.editing import as_edits, edit_name
+from dritr_models.methods.assembly import model_edits, rate_gaps
 from dritr_models.methods.calibration.candidates import TargetModel
 from dritr_models.methods.calibration.path import (
     Grid,
     RulePath,
     SourceEffects,
     trace_path,
-    with_costs,
+)
+from dritr_models.methods.calibration.target import (
+    TARGET_INPUTS,
+    TargetedTrial,
+    check_target_is_whole,
+    with_target,
 )
 from dritr_models.methods.calibration.task import CalibrationResult, CalibrationTask
-from dritr_models.nuisance.censoring import complete_outcomes
-from dritr_models.nuisance.dropout import weight_for_dropout
-from dritr_models.nuisance.shift import Comparison, read_target
+from dritr_models.nuisance.shift import Comparison
 
 _SOURCE = ("treatment", "status", "propensity", "sample_weight", "clusters", "effect", "rewards")
-_TARGET = (
-    "target",
-    "target_y",
-    "target_treatment",
-    "target_propensity",
-    "target_weight",
-    "target_status",
-)
 _SHAPING = (
     "higher_is_better", "missing_outcome", "arms", "terms", "effect_model", "horizon", "measure",
     "survival_model",
 )  # fmt: skip
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class TargetedTrial(Trial):
-    """A source trial that brings its target along, into folds and resamples too."""
-
-    target: Trial
-    path: RulePath | None = None
-    """The path of the whole source, if it was traced earlier."""
 
 
 @dataclass(repr=False, eq=False)
@@ -78,7 +59,7 @@ class CalibratedDRITR(RuleEstimator):
     alphas: Sequence[float] = ALPHAS
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = dict.fromkeys(
-        ("effect", "rewards", *_TARGET), True
+        ("effect", "rewards", *TARGET_INPUTS), True
     )
 
     def fit(
@@ -116,9 +97,9 @@ class CalibratedDRITR(RuleEstimator):
             target_weight,
             target_status,
         )
-        rows |= dict(zip(_TARGET, sample, strict=True), status=status)
+        rows |= dict(zip(TARGET_INPUTS, sample, strict=True), status=status)
         if self._is_on_fold:
-            _check_target_is_whole(len(as_frame(X)), rows)
+            check_target_is_whole(len(as_frame(X)), rows)
         return self._fit_and_warn(X, y, treatment=treatment, effect=effect, rewards=rewards, **rows)
 
     def fit_path(self, X: Any, y: Any = None, **arguments: Any) -> RulePath:
@@ -134,7 +115,7 @@ class CalibratedDRITR(RuleEstimator):
         effects = SourceEffects.fit(trial, seed, self.effect_model)
         warn_of((*trial.notes, *effects.rewards.notes))
         return trace_path(
-            effects, self._grid(), engine.with_edits(self._model_edits, effects.space)
+            effects, self._grid(), engine.with_edits(model_edits(self.edits), effects.space)
         )
 
     def calibrate(
@@ -161,38 +142,27 @@ class CalibratedDRITR(RuleEstimator):
             target_weight,
             target_status,
         )
-        trial = replace(self._aim(path.effects.trial, *sample), path=path)
+        inputs = dict(zip(TARGET_INPUTS, sample, strict=True))
+        trial = replace(self._aim(path.effects.trial, inputs), path=path)
         warn_of(self.fit_trial(trial, engine).notes_)
         return self
 
     def read(self, X: Any, y: Any = None, *, treatment: Any = None, **rows: Any) -> Trial:
-        sample = [_unwrapped(rows.pop(name, None)) for name in _TARGET]
-        return self._aim(super().read(X, y, treatment=treatment, **rows), *sample)
+        inputs = {name: rows.pop(name, None) for name in TARGET_INPUTS}
+        return self._aim(super().read(X, y, treatment=treatment, **rows), inputs)
 
     def build_model(self, X: Any, y: Any = None, **arguments: Any) -> Any:
         """The winning candidate's full Pyomo model, for the arguments of `fit`."""
-        if arguments.get("form") == "exact" and (self.budget is not None or self._rate_gaps):
+        if arguments.get("form") == "exact" and (self.budget is not None or rate_gaps(self.edits)):
             raise InputError(
                 "The exact model counts only its own rows, so it cannot hold a calibrated rule's "
                 "budget or rate gap. Use form='majorant' or form='joint'."
             )
         return super().build_model(X, y, **arguments)
 
-    def _aim(
-        self, source: Trial, table: Any, y: Any, treatment: Any, propensity: Any, *rest: Any
-    ) -> TargetedTrial:
-        is_even = isinstance(propensity, Real) and (propensity == 0.5 or len(source.arms) > 2)
-        if not (propensity is None or is_even or is_labelled(propensity)):
-            # The source's labels may have been put in order by the alphabet alone.
-            read_arms(
-                pd.Series(source.arms, name="treatment"), self.arms, "the target's propensity"
-            )
-        target = read_target(source, table, y, treatment, propensity, *rest)
-        target = with_costs(target, table, self.cost)
-        if self.missing_outcome == "weight":
-            target = weight_for_dropout(target)
-        parts = {part.name: getattr(source, part.name) for part in fields(Trial)}
-        return TargetedTrial(**parts, target=complete_outcomes(target))
+    def _aim(self, source: Trial, inputs: dict[str, Any]) -> TargetedTrial:
+        weighs = self.missing_outcome == "weight"
+        return with_target(source, inputs, arms=self.arms, cost=self.cost, weighs_dropout=weighs)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -226,17 +196,4 @@ class CalibratedDRITR(RuleEstimator):
         self.candidate_, self.needed_radius_ = (
             result.calibration.winner,
             result.calibration.shift.radius,
-        )
-
-
-def _unwrapped(values: Any) -> Any:
-    return values[0] if isinstance(values, tuple) and len(values) == 1 else values
-
-
-def _check_target_is_whole(fold_size: int, arguments: dict[str, Any]) -> None:
-    """scikit-learn cuts every argument that is as long as X, and leaves no sign of that."""
-    if cut := [name for name in _TARGET if np.shape(arguments[name])[:1] == (fold_size,)]:
-        raise InputError(
-            f"Cross-validation cuts whatever is as long as X into folds, and may have cut "
-            f"{listing(cut)}. To keep each whole, put it in a tuple of one: target=(table,)."
         )
