@@ -1,10 +1,12 @@
 """`dritr compare`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from dritr_models.cli.output import echo_json, json_option
+from dritr_models.cli.solver_options import solver_option, verbose_option
 
 _FORMATS = {
     "objective": "{:.9g}",
@@ -19,6 +21,8 @@ _FORMATS = {
 @click.argument("instances", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--solvers", multiple=True, metavar="NAMES|PROFILE|FOLDER",
               help="Names between commas, a profile, or a folder of profiles.  [all]")  # fmt: skip
+@solver_option
+@verbose_option
 @click.option("--time-limit", default=60.0, show_default=True, metavar="SECONDS",
               help="The limit for each solve.")  # fmt: skip
 @click.option("--check", is_flag=True, help="Exit with 1 unless every reference is confirmed.")
@@ -29,6 +33,7 @@ def compare(
     time_limit: float,
     check: bool,
     as_json: bool,
+    **settings: Any,
 ) -> None:
     """Solve each of INSTANCES (files or folders) with each solver."""
     from dritr_models.cli.by_arm import split_names
@@ -36,7 +41,7 @@ def compare(
 
     chosen = [x for text in solvers for x in ([text] if Path(text).exists() else split_names(text))]
     loaded = comparison.load_instances(instances)
-    table = comparison.compare(loaded, chosen or None, time_limit)
+    table = comparison.compare(loaded, chosen or None, time_limit, **settings)
     if as_json:
         echo_json(table.to_dict("records"))
     else:

@@ -19,22 +19,38 @@ from dritr_models.cli.request import read_request
 @click.option("--iteration", type=int, help="The BSUM iteration, from 0.  [the fitted rule]")
 @click.option("--out", type=OUTPUT, help="A .mps, .lp, .nl or .gms file, a .json instance, or a "
               ".txt statement.  [print the statement]")  # fmt: skip
+@click.option("--steps", type=click.Path(file_okay=False, path_type=Path), metavar="FOLDER",
+              help="Write every BSUM iteration here, as instances for dritr compare.")  # fmt: skip
 @json_option
-def export(data: Path, out: Path | None, as_json: bool, **options: Any) -> None:
+def export(data: Path, out: Path | None, steps: Path | None, as_json: bool, **options: Any) -> None:
     """Write the full model of a fit to the trial in DATA."""
     from dritr_models.backends.matrix import read_model
     from dritr_models.exchange import exports
-    from dritr_models.exchange.instances import Instance
+    from dritr_models.exchange.instances import Instance, solver_of
+    from dritr_models.exchange.sequence import export_steps
     from dritr_models.exchange.statement import describe
 
     files = exports.files_of(out) if out else []
     check_outputs([*files], [data], options["solver"])
     wanted = {key: x for key in ("form", "iteration") if (x := options.pop(key)) is not None}
+    if steps and (out or wanted):
+        raise click.UsageError(
+            "--steps writes every iteration: leave out --out, --form and --iteration."
+        )
     request = read_request(data, options)
     estimator = request.estimator
+    if steps:
+        files = export_steps(estimator, steps, request.X, request.y, **request.arguments)
+        if as_json:
+            echo_json({"form": "majorant", "files": list(map(str, files))})
+        else:
+            click.echo(f"Wrote {len(files)} iteration(s) to {steps}. Next: dritr compare {steps}")
+        return
     model = estimator.build_model(request.X, request.y, **request.arguments, **wanted)
     if out and out.suffix.lower() == ".json":
-        Instance.from_model(model).with_reference(estimator.solver, estimator.time_limit).save(out)
+        Instance.from_model(model).with_reference(solver_of(estimator), estimator.time_limit).save(
+            out
+        )
     elif out:
         exports.export(model, out)
     form, model_class = model.origin.form, read_model(model).model_class

@@ -1,22 +1,30 @@
 """`dritr solve`."""
 
-from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
 from dritr_models.cli.output import echo_json, json_option
 from dritr_models.cli.paths import INPUT, OUTPUT, check_outputs
+from dritr_models.cli.solver_options import solver_option, verbose_option
 
 
 @click.command()
 @click.argument("instance_file", metavar="INSTANCE", type=INPUT)
 @click.option("--solver", default="auto", metavar="NAME|PROFILE", help="See: dritr solvers.")
+@solver_option
+@verbose_option
 @click.option("--time-limit", type=float, metavar="SECONDS", help="Return the best rule by then.")
 @click.option("--out", type=OUTPUT, help="Save the rule here, as JSON.")
 @json_option
 def solve(
-    instance_file: Path, solver: str, time_limit: float | None, out: Path | None, as_json: bool
+    instance_file: Path,
+    solver: str,
+    time_limit: float | None,
+    out: Path | None,
+    as_json: bool,
+    **settings: Any,
 ) -> None:
     """Solve the full model in the file INSTANCE, and compare with its reference."""
     from dritr_models.exchange.instances import Instance
@@ -25,7 +33,7 @@ def solve(
 
     check_outputs([out], [instance_file], solver)
     instance = Instance.load(instance_file)
-    rule = instance.solve(solver, time_limit)
+    rule = instance.solve(solver, time_limit, **settings)
     solution, reference, match = rule.solution, instance.reference, instance.against_reference(rule)
     assert solution is not None
     if out:
@@ -35,7 +43,7 @@ def solve(
             {
                 "method": rule.method,
                 **policy_record(rule),
-                "solution": {key: x for key, x in asdict(solution).items() if key != "log"},
+                "solution": solution.as_dict(),
                 "reference": reference and reference.model_dump() | match,
             }
         )

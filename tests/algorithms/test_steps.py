@@ -1,5 +1,6 @@
 """Each BSUM iteration of the last run is a model that the user's solver solved."""
 
+import json
 from itertools import pairwise
 
 import numpy as np
@@ -77,3 +78,18 @@ def test_one_more_percent_gains_the_effect_of_those_next_in_line(budget):
     arms = ("none", "low", "high")
     gains = gain_per_percent(read_caps(budget, arms), arms, scores, rewards, np.ones(2001))
     assert gains == {"low or high": pytest.approx((7.95 - 10 * budget) / 100, rel=1e-2)}
+
+
+def test_the_sequence_and_solver_settings_on_the_command_line(dritr):
+    X.assign(y=EFFECT, arm=np.arange(60) % 2).to_csv("trial.csv", index=False)
+    fitting = "trial.csv --outcome y --treatment arm --covariates a,b --alpha 0.1 --bounds a 2 inf"
+    files = json.loads(dritr("export", *fitting.split(), "--steps", "run", "--json").stdout)[
+        "files"
+    ]
+    dritr("compare", "run", "--solvers", "highs", "--check")
+    solved = dritr("solve", files[-1], "--solver-option", "presolve=off", "--verbose", "--json")
+    record = json.loads(solved.stdout)["solution"]
+    assert record["duals"]["coef[a]"] > 0 and record["steps"][0]["form"] == "majorant"
+    assert "HiGHS" in solved.stderr
+    assert "NAME=VALUE" in dritr("solve", files[-1], "--solver-option", "x", code=1).stderr
+    assert "no option" in dritr("solve", files[-1], "--solver-option", "x=1", code=1).stderr
