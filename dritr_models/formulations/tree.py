@@ -119,7 +119,7 @@ def build_tree(problem: TreeProblem) -> pyo.ConcreteModel:
     model.leaf_size = pyo.Constraint(nodes, rule=leaf_size)
     treat = {(i, a): total([gets[i, t, a] for t in nodes]) for i in real for a in arms}
     if len(arms) == 2:
-        treat = {i: treat[i, arms[1]] for i in real}  # type: ignore[misc]
+        treat = {i: treat[i, arms[1]] for i in real}
     model.treat = pyo.Expression(list(treat), rule=treat, doc="1 for the arm that a patient gets")
     model.capacity = pyo.Block(concrete=True)
     limits = {
@@ -146,10 +146,11 @@ def add_population(model: pyo.ConcreteModel, costs: Array) -> None:
 
 
 def _add_data(model: pyo.ConcreteModel, problem: TreeProblem) -> None:
-    rows, x = problem.rows.tolist(), {}
+    rows, x = problem.rows.tolist(), dict[tuple[int, str], Any]()
     for axis in problem.axes:
         # Twelve digits undo the rounding of standardisation.
-        shown = [names[0] for names in axis.levels] or [float(f"{v:.12g}") for v in axis.values]
+        labels: list[Any] = [names[0] for names in axis.levels]
+        shown = labels or [float(f"{v:.12g}") for v in axis.values]
         x |= {(i, axis.name): shown[code] for i, code in zip(rows, axis.codes, strict=False)}
     model.x = pyo.Param(model.rows, model.features, initialize=x, domain=pyo.Any)
     model.weight = pyo.Param(model.rows, initialize=dict(zip(rows, problem.weights, strict=False)))

@@ -160,7 +160,7 @@ class FixArm(TreeEdit):
             )
 
     def write(self, model: pyo.ConcreteModel, problem: TreeProblem) -> None:
-        others = weighted_sum(model, 1.0 * self._barred(problem))
+        others = weighted_sum(model, self._barred(problem).astype(float))
         new_block(model, "fix_arm").no_other = pyo.Constraint(expr=others <= 0)
 
     def narrow(self, problem: TreeProblem) -> TreeProblem:

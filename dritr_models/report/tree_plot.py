@@ -1,6 +1,7 @@
 """A drawing of a tree: its questions from left to right, and a card for each leaf."""
 
 from textwrap import fill
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,7 @@ def plot_tree(rule: Rule, effects: pd.DataFrame | None = None, *, ax: Axes | Non
         ax.figure.set_size_inches(tree_size(rule))  # type: ignore[union-attr]
     depth = max(len(path) for _, path in rule.tree.nodes())
     step, places = (1 - _CARD_SHARE) / max(depth, 1), iter(range(len(rule.tree.leaves)))
-    style = {"fontsize": 8.5, "parse_math": False}
+    style: dict[str, Any] = {"fontsize": 8.5, "parse_math": False}
 
     def draw(node: Split | Leaf, level: int) -> float:
         """Draw a subtree, and return the height at which a line meets it."""

@@ -28,6 +28,10 @@ from dritr_models.rules.tree import Tree
 Setting = bool | int | float | str | dict[str, float | str] | None
 
 
+class _OtherShapeError(InputError, AttributeError):
+    """An AttributeError too, so that `hasattr` and a notebook's display work on any rule."""
+
+
 @dataclass(frozen=True, repr=False)
 class Rule:
     """Recommends one of `arms` for each patient: the one to which `policy` gives the top score."""
@@ -70,13 +74,17 @@ class Rule:
     @property
     def linear(self) -> Linear:
         if not isinstance(self.policy, Linear):
-            raise InputError(f"A {self.method} rule has no coefficients. Print it to read it.")
+            raise _OtherShapeError(
+                f"A {self.method} rule has no coefficients. Print it to read it."
+            )
         return self.policy
 
     @property
     def tree(self) -> Tree:
         if not isinstance(self.policy, Tree):
-            raise InputError(f"A {self.method} rule has no leaves. For a tree, use PolicyTree.")
+            raise _OtherShapeError(
+                f"A {self.method} rule has no leaves. For a tree, use PolicyTree."
+            )
         return self.policy
 
     @property

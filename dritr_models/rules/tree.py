@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -49,7 +49,7 @@ class Split:
 
     def holds(self, values: Array | Index, covariate: Covariate, center: float = 0.0) -> Mask:
         if self.threshold is None:
-            return np.isin(covariate.levels, self.levels)[values]
+            return np.isin(covariate.levels, self.levels)[np.asarray(values, dtype=np.intp)]
         return values <= self.threshold + LAST_DIGITS * (abs(self.threshold) + abs(center))
 
 
@@ -126,7 +126,8 @@ class Tree:
         def read(node: rule_v2.Split | rule_v2.Leaf) -> Split | Leaf:
             if isinstance(node, rule_v2.Leaf):
                 return Leaf(node.arm, node.share)
-            return Split(**dict(node) | {"yes": read(node.yes), "no": read(node.no)})
+            fields: dict[str, Any] = dict(node) | {"yes": read(node.yes), "no": read(node.no)}
+            return Split(**fields)
 
         return cls(read(record.root), record.arm_count)
 

@@ -79,6 +79,8 @@ def test_a_saved_tree_needs_no_numba_and_a_damaged_one_is_refused(tmp_path):
 def test_the_size_is_chosen_on_held_out_rows():
     tree = PolicyTree().fit(X, Y, treatment=ARM, clusters=np.arange(len(X)) // 2)
     assert tree.depth_ == 2
+    assert not hasattr(tree, "coef_")
+    assert "PolicyTree" in tree._repr_html_()
     assert ((tree.predict(X) == "drug") == (EFFECT > 0)).mean() > 0.95
     same_for_all = (ARM == "drug") + np.random.default_rng(1).normal(size=len(X))
     assert str(PolicyTree().fit(X, same_for_all, treatment=ARM).rule_) == "Give everyone drug."

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -57,7 +57,7 @@ class Columns:
             first = [len(ranks)]
             ranks.append(1 - problem.answers(problem.first, np.arange(count)))
             meanings.append(problem.first)
-        table = np.array(ranks, dtype=np.int32).reshape(-1, count)
+        table: Any = np.array(ranks, dtype=np.int32).reshape(-1, count)
         return cls(table, meanings, np.array(first, dtype=np.intp), is_complete)
 
     @cached_property

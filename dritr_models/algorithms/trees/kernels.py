@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
+from numpy.typing import NDArray
 
 from dritr_models.core.arrays import Array, Index, Mask
 
@@ -24,14 +25,14 @@ YES, YES_FLOOR, NO, NO_FLOOR = range(4)
 class Cuts(NamedTuple):
     """Every cut of some rows, and the progress of a bisection over them."""
 
-    column: Index
-    size: Index
+    column: NDArray[np.int32]
+    size: NDArray[np.int32]
     """The rows on the yes side. Each column's cuts begin with none and end with all."""
     stake: Array
     """Their stakes, summed."""
     known: Array
     """For a cut that has been tried, lower bounds on the costs of its sides."""
-    queue: Index
+    queue: NDArray[np.int32]
     """Pairs of tried cuts, with untried ones between them."""
     cursor: Index
     """Where the queue begins and ends."""
@@ -165,7 +166,7 @@ def best_of_pair(rows: Sorted, side: float, j: int, a: int, b: int, totals: Arra
 
 
 @compiled
-def try_cut(rows: Sorted, column: int, size: int, may_ask: Any) -> Any:
+def try_cut(rows: Sorted, column: Any, size: Any, may_ask: Any) -> Any:
     """A row of `Cuts.known`, exactly, where each side is a leaf or `may_ask` one more question.
 
     Between two arms, the best cut is at the extreme of the running sum of their difference.

@@ -159,6 +159,8 @@ class _Pricing:
                     search.everyone, shape, partial(self._allowance, most)
                 ):
                     self._keep_best(listed)
+                if search.is_late:
+                    return
             if lister.is_complete and self.columns.is_complete:
                 self.bound = max(self.bound, self.base + most if stage < 1 else math.inf)
 

@@ -119,10 +119,14 @@ def _solve_once(
     is_narrowed = is_only_narrowed(model)
     known = best.bound if best is not None and is_narrowed else -math.inf
     answers: list[tuple[CheckedResult, Node]] = []
-    narrower = [_pinned(model, form, trees[0]), _shortlisted(model, form, trees)] if trees else []
+    narrower = [_pinned(model, form, tree) for tree in trees]
+    narrower += [_shortlisted(model, form, trees)] if trees else []
     is_late, bound = False, known
     for part in (*narrower, form):
         if answers and min(x.objective for x, _ in answers) <= known + PROVEN * problem.unit:
+            break
+        if answers and time.perf_counter() >= deadline:
+            is_late = True
             break
         until = deadline if part is form else (time.perf_counter() + deadline) / 2
         try:

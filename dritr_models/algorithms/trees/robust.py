@@ -50,7 +50,8 @@ def _add_populations(problem: TreeProblem, columns: Columns, deadline: float, tr
     """Quick rounds come first, since a proof against too few populations would be wasted."""
     risks, goals = {tree: problem.risk(tree)}, [problem.worst_costs(tree)]
     bound = -problem.worst_case(problem.losses.min(axis=1)).value
-    tie, starts, is_quick = OPTIMALITY * problem.unit / 2, (tree,), True
+    tie, is_quick = OPTIMALITY * problem.unit / 2, True
+    starts: tuple[Node, ...] = ()
     while bound < risks[tree] - tie and time.perf_counter() < deadline:
         best = minimise(
             problem, columns, np.array(goals), deadline, (*risks, *starts), quick=is_quick

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from itertools import combinations
 from weakref import WeakKeyDictionary
 
@@ -69,19 +69,15 @@ class Rows:
         return yes, Rows(self.columns, self.index.compress(~answers), self, yes)
 
 
-@cache
-def shapes(depth: int, leaves: int | None = None) -> tuple[Shape, ...]:
-    """The shapes that between them hold every tree of this depth and so many leaves."""
-    leaves = min(leaves or 2**depth, 2**depth)
+def shapes(depth: int, leaves: int | None = None) -> Iterator[Shape]:
+    """The shapes that hold every tree of this depth and so many leaves, the most even first."""
+    leaves, room = min(leaves or 2**depth, 2**depth), 2**depth // 2
     if leaves == 1:
-        return (None,)
-    room = 2 ** (depth - 1)
-    return tuple(
-        (yes, no)
-        for some in range(max(1, leaves - room), min(room, leaves - 1) + 1)
-        for yes in shapes(depth - 1, some)
-        for no in shapes(depth - 1, leaves - some)
-    )
+        yield None
+    choices = range(max(1, leaves - room), min(room, leaves - 1) + 1)
+    for some in sorted(choices, key=lambda x: abs(2 * x - leaves)):
+        for yes in shapes(depth - 1, some):
+            yield from ((yes, no) for no in shapes(depth - 1, leaves - some))
 
 
 def depth_of(shape: Shape) -> int:
@@ -123,12 +119,13 @@ class Search:
     def run(self, *, quick: bool = False) -> Found:
         """The best tree of the problem. A `quick` search looks only two questions ahead."""
         problem, found, bound = self.problem, list[Found](), math.inf
-        every_shape = shapes(problem.depth, problem.max_leaves)
         if problem.depth > 2 and not self._has_few_cuts:
-            found = [self._look_ahead(self.everyone, every_shape[len(every_shape) // 2])]
-        for shape in every_shape:
+            found = [
+                self._look_ahead(self.everyone, next(shapes(problem.depth, problem.max_leaves)))
+            ]
+        for shape in shapes(problem.depth, problem.max_leaves):
             cost = min((x.cost for x in found), default=math.inf)
-            if cost < math.inf and (self.is_late or (quick and problem.depth > 2)):
+            if (found and self.is_late) or (cost < self.ceiling and quick and problem.depth > 2):
                 bound = 0.0
                 break
             # The search's own tree is the shallowest of its equals, so it gets the chance to tie.

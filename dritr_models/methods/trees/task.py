@@ -17,7 +17,7 @@ from dritr_models.core.checks import listing
 from dritr_models.core.errors import InfeasibleError, InputError, TimeLimitError
 from dritr_models.core.quiet import warn
 from dritr_models.core.solution import Solution, Status
-from dritr_models.core.trees import Question, TreeProblem
+from dritr_models.core.trees import Branch, Question, TreeProblem
 from dritr_models.data.by_arm import read_caps
 from dritr_models.data.folds import FOLDS, assign_folds, independent_units
 from dritr_models.data.trial import Trial
@@ -62,9 +62,7 @@ class TreeTask:
             solved = solve_condensed(problem, self._search(self.deadline), engine, self.deadline)
         else:
             model = self._write()
-            best = (
-                self._search((time.perf_counter() + self.deadline) / 2) if engine.condense else None
-            )
+            best = self._search_widely() if engine.condense else None
             solved = solve_full(model, engine, self.deadline, best)
         solution = solved.describe(problem, engine)
         policy = as_policy(problem, solved.tree, covariates, as_asked=not self.is_searchable)
@@ -92,6 +90,18 @@ class TreeTask:
         model = build_tree(self.problem)
         apply_edits(model, self.edits)
         return model
+
+    def _search_widely(self) -> Best:
+        """The best tree without the functions, and some unlike it that they may allow instead."""
+        problem, until = self.problem, (time.perf_counter() + self.deadline) / 2
+        best = self._search(until)
+        assert best.tree is not None
+        asked = {x.question.axis for x, _ in problem.walk(best.tree) if isinstance(x, Branch)}
+        unlike = [replace(problem, forbidden=problem.forbidden | {axis}) for axis in sorted(asked)]
+        unlike += [replace(problem, depth=depth) for depth in range(problem.depth)]
+        trees = [best_tree(other, until, quick=True).tree for other in unlike]
+        others = dict.fromkeys(problem.simplify(tree) for tree in trees if tree is not None)
+        return replace(best, others=tuple(sorted(others, key=problem.risk)))
 
     def _search(self, deadline: float) -> Best:
         problem, first = self.problem, self.problem.first

@@ -95,8 +95,8 @@ def _binned(problem: TreeProblem, j: int) -> Axis:
     tops = np.quantile(axis.codes, np.arange(1, _BINS + 1) / _BINS, method="higher")
     if isinstance(problem.first, Question) and problem.first.axis == j:
         tops = np.append(tops, problem.first.codes)  # type: ignore[arg-type]
-    tops = np.unique(tops)
-    return replace(axis, codes=tops[tops.searchsorted(axis.codes)])
+    codes = np.unique(tops).astype(np.intp)
+    return replace(axis, codes=codes[codes.searchsorted(axis.codes)])
 
 
 def _take(problem: TreeProblem, rows: Index) -> TreeProblem:
