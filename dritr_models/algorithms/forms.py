@@ -96,7 +96,7 @@ def solve_joint(start: BsumRun, engine: Engine) -> tuple[Iterate, Solution]:
             )
     solution = describe_point(point, engine, "joint", objective, len(problem.rows))
     history = (*start.history, objective)
-    return point, replace(solution, history=history, iterations=len(history))
+    return _after(start.point, point), replace(solution, history=history, iterations=len(history))
 
 
 def solve_exact(problem: RobustProblem, start: Iterate, engine: Engine) -> tuple[Iterate, Solution]:
@@ -128,21 +128,14 @@ def solve_exact(problem: RobustProblem, start: Iterate, engine: Engine) -> tuple
         # The solver had no time for a bound, but no rule beats getting every decision right.
         bound = decision_risk(problem, problem.pairs.ranking[0]) + pyo.value(model.penalty)
         solution = replace(solution, bound=bound, gap=objective - bound)
-    return point, solution
+    return _after(start, point), solution
 
 
-def solve(
-    model: pyo.ConcreteModel,
-    solver: str | os.PathLike[str] = "auto",
-    time_limit: float | None = None,
-) -> Rule:
-    """Solve a model from ``build_model``, with any changes made by hand, and return its rule.
-
-    The answer is checked, and loaded into the model. The rule's ``solution`` says how it was found.
-    """
-    point, engine = solve_built(model, solver, time_limit)
-    assert point.answer is not None
-    return rule_of(model, point, engine, point.answer.objective)
+def _after(start: Iterate, point: Iterate) -> Iterate:
+    """`point`, with the models that led to `start` listed before its own."""
+    count = start.steps[-1].iteration + 1 if start.steps else 0
+    own = [replace(step, iteration=count) for step in point.steps if step not in start.steps]
+    return replace(point, steps=(*start.steps, *own))
 
 
 def check_built(model: pyo.ConcreteModel, user: str) -> Any:

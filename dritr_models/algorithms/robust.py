@@ -1,7 +1,7 @@
 """The search for a DR-ITR: several starts, continuation in c, and the choice of the penalty."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -144,18 +144,24 @@ def penalty_path(
 
 
 def cross_validate_alpha(
-    problem: RobustProblem, folds: Index, alphas: Sequence[float], search: Search
+    problem: RobustProblem,
+    folds: Index,
+    alphas: Sequence[float],
+    search: Search,
+    rule_of: Callable[[BsumRun], Array] | None = None,
 ) -> tuple[float, Array]:
     """The penalty whose held-out decisions have the smallest worst-case loss, and each one's loss.
 
     `folds` follows the problem's rows. Time may cut the folds short; the rest are then left out.
+    `rule_of` takes each run on to the rule that is judged.
     """
     decisions = np.zeros((len(alphas), len(folds)), dtype=np.intp)
     seen = np.zeros(len(folds), dtype=bool)
     for fold in progress(np.unique(folds), "Choosing alpha"):
         held = folds == fold
         path = penalty_path(problem.take(np.flatnonzero(~held)), alphas, search)
-        decisions[:, held] = [problem.decide(run.point.theta)[held] for run in path]
+        rules = (rule_of(run) if rule_of else run.point.theta for run in path)
+        decisions[:, held] = [problem.decide(theta)[held] for theta in rules]
         seen |= held
         if search.engine.clock.has_used(0.4):
             break

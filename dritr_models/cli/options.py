@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from dritr_models.cli.reading import file_options
+from dritr_models.cli.solver_options import solver_option, verbose_option
 
 METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "dr": ("DRITR", {}),
@@ -79,6 +80,8 @@ _METHOD_OPTIONS = [
     _option("--budget", multiple=True, metavar="[ARM=]SHARE",
             help="The largest share, 0 to 1, to get ARM, or any arm but the first."),
     _option("--solver", metavar="NAME|PROFILE", help="See: dritr solvers.  [auto]"),
+    solver_option,
+    verbose_option,
     _option("--time-limit", type=float, metavar="SECONDS", help="Return the best rule by then."),
     _option("--condense/--no-condense", default=None, help="Fold rows far from a kink.  [on]"),
     _option("--seed", "random_state", type=int, help="Seeds the folds.  [0]"),

@@ -1,6 +1,7 @@
 """Q-learning by l1-penalised least squares: the l1-PLS comparator of Mo, Qi and Liu (2021)."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from dritr_models.algorithms.forms import describe_convex
 from dritr_models.algorithms.steps import newton_step
 from dritr_models.core.arrays import Array, Index, sample_rows
 from dritr_models.core.checks import check_choice
-from dritr_models.core.errors import InputError
+from dritr_models.core.errors import EditError, InputError
 from dritr_models.core.losses import Loss
 from dritr_models.core.problems import ConvexProblem, Penalty, Quadratic
 from dritr_models.core.progress import progress
@@ -128,7 +129,7 @@ class LassoTask:
         """The given alpha, or the one with the smallest held-out squared error."""
         if self.alpha is not None:
             return LassoResult(self.alpha)
-        engine, rows = engine.up_to(Scope.SCORES), sample_rows(len(self.trial), TRAINING_ROWS)
+        rows = sample_rows(len(self.trial), TRAINING_ROWS)
         folds = assign_folds(self.trial, FOLDS, self.seed)[rows]
         columns, target, _ = self._without_intercepts(self._part(rows))
         largest = self.space.unit * max(float(np.abs(target @ columns).max()) / len(rows), 1e-6)
@@ -152,6 +153,11 @@ class LassoTask:
 
     def _path(self, part: ConvexProblem, alphas: Array, engine: Engine) -> Array:
         """A row of coefficients for each penalty. Only edits need the model."""
+        if engine.scope > Scope.SCORES:
+            with suppress(EditError):  # an edit may name a row that this fold leaves out
+                problems = (self._penalised(part, alpha) for alpha in alphas)
+                return np.array([solve_convex(one, engine).point.theta for one in problems])
+            engine = engine.up_to(Scope.SCORES)
         if engine.edits:
             pull = part.design.weighted_sum(part.weights * part.target)
             error = Quadratic(np.zeros_like(pull), 0.0, -pull, part.design.gram(part.weights))

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from dritr_models.algorithms.robust import ROUGH, Search, cross_validate_alpha, 
 from dritr_models.core.ambiguity import NO_SHIFT, Ambiguity, WorstCase
 from dritr_models.core.arrays import Array, effective_size, sample_rows
 from dritr_models.core.checks import check_choice, check_count
-from dritr_models.core.errors import InfeasibleError, InputError
+from dritr_models.core.errors import EditError, InfeasibleError, InputError
 from dritr_models.core.populations import Populations
 from dritr_models.core.problems import RobustProblem
 from dritr_models.core.risk import RampRisk
@@ -163,6 +163,8 @@ class RobustTask:
         check_form(self.declared, algorithm)
         if algorithm == "exact":
             check_exact(len(self.trial), self.ball)
+        is_reworked = algorithm == "joint" and engine.scope > Scope.SCORES
+        rule_of = partial(_joint_rule, engine=engine) if is_reworked else None
         engine = engine if algorithm == "bsum" else engine.up_to(Scope.SCORES)
         stopping = Stopping(accelerate=self.accelerate, iterations=500 if self.accelerate else 5000)
         rough = ROUGH if self.accelerate else replace(ROUGH, accelerate=False, iterations=300)
@@ -178,7 +180,7 @@ class RobustTask:
             model = self.rewards.outcome_model
             folds = assign_folds(self.trial, FOLDS, self.seed) if model is None else model.folds
             alpha, losses = cross_validate_alpha(
-                sample, folds[self.trial.rows.searchsorted(sample.rows)], ALPHAS, search
+                sample, folds[self.trial.rows.searchsorted(sample.rows)], ALPHAS, search, rule_of
             )
             risks = pd.Series(losses, pd.Index(ALPHAS, name="alpha"))
             problem, sample = problem.tuned(alpha=alpha), sample.tuned(alpha=alpha)
@@ -235,6 +237,14 @@ class RobustTask:
             f"The worst population at c = {ambiguity.c:g} amounts to {size:.0f} patients, so the "
             "rule rests on very few rows. Consider a smaller c.",
         )
+
+
+def _joint_rule(run: BsumRun, engine: Engine) -> Array:
+    """The rule under edits that only the joint model holds."""
+    try:
+        return solve_joint(run, engine)[0].theta
+    except EditError:  # an edit may name a row that this fold leaves out
+        return run.point.theta
 
 
 def check_form(declared: Declared, algorithm: str) -> None:

@@ -1,6 +1,6 @@
 """Everything known of one rule, gathered once for the terminal, for JSON and for the report."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -102,7 +102,6 @@ class Findings:
     def as_dict(self) -> dict[str, Any]:
         """The findings as plain values, for JSON."""
         rule, calibration, shares = self.rule, self.calibration, self.shares_in_table[1]
-        record = asdict(self.solution) if self.solution else {}
         result = {
             "method": rule.method,
             "arms": rule.arms,
@@ -118,7 +117,7 @@ class Findings:
             "treated": (self.scores.argmax(axis=1) > 0).sum(),
             "share_treated": shares[1:].sum(),
             "shares": dict(zip(rule.arms, shares, strict=True)),
-            "solution": {key: value for key, value in record.items() if key != "log"},
+            "solution": self.solution.as_dict() if self.solution else {},
             "notes": self.notes,
         }
         if self.evaluation is not None:

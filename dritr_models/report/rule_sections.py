@@ -12,6 +12,7 @@ from dritr_models.data.missing_codes import EVERY_COLUMN
 from dritr_models.evaluation.curves import ambiguity_of
 from dritr_models.evaluation.diagnostics import covariate_means
 from dritr_models.evaluation.verdict import arm_names, decimals, in_words
+from dritr_models.formulations.components import Role, role_of
 from dritr_models.report.blocks import (
     Aside,
     Block,
@@ -180,6 +181,20 @@ def _solver_record(solution: Solution) -> dict[str, str]:
         )
     if solution.form == "exact" and solution.bound is not None:
         record["Bound"] = f"No rule can be below {solution.bound:.6g}, a gap of {solution.gap:.3g}."
+    prices = [
+        f"{name}: {x:.4g}"
+        for name, x in solution.shadow_prices.items()
+        if x and Role.DEFINITION not in role_of(name.partition("[")[0])
+    ]
+    if prices:
+        shown = "; ".join(prices[:10]) + (
+            f"; and {len(prices) - 10:,} more" if len(prices) > 10 else ""
+        )
+        record["Shadow prices"] = f"One more unit of a limit changes the objective by: {shown}."
+    if gains := [f"{x:.3g} on {arms}" for arms, x in solution.gain_per_percent.items()]:
+        record["Budget"] = (
+            f"One more percent of patients would gain, on average over all: {'; '.join(gains)}."
+        )
     return record | ({"Note": solution.message} if solution.message else {})
 
 

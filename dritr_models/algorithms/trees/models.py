@@ -15,7 +15,7 @@ from dritr_models.backends.matrix import MatrixForm, read_model
 from dritr_models.backends.tolerances import OPTIMALITY, PROVEN
 from dritr_models.backends.verified import CheckedResult, solve_form
 from dritr_models.core.errors import EditError, InfeasibleError, SolverError, TimeLimitError
-from dritr_models.core.solution import Solution, Status
+from dritr_models.core.solution import Solution, Status, Step
 from dritr_models.core.trees import Branch, Node, TreeProblem
 from dritr_models.formulations.tree import (
     add_population,
@@ -63,6 +63,16 @@ class Solved:
             rows=len(problem.rows),
             explicit_rows=self.explicit_rows,
             log=self.answer.log,
+            models=(
+                Step(
+                    0,
+                    "tree",
+                    self.explicit_rows,
+                    self.answer.solver,
+                    self.objective,
+                    self.answer.seconds,
+                ),
+            ),
         )
 
 

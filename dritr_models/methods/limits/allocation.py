@@ -79,7 +79,8 @@ class Allocator:
         if not engine.edits:
             return self.space.to_original(theta)
         rows = self.rows if engine.scope is Scope.SCORES else None
-        original = engine.solve(build_nearest(self.space, engine.edits, rows, theta, held)).original
+        edits = (engine.give_data, *engine.edits)
+        original = engine.solve(build_nearest(self.space, edits, rows, theta, held)).original
         assert original is not None
         return original
 

@@ -46,7 +46,12 @@ def assess(free: Fit[R], fit: Fit[R], rule: Array, engine: Engine) -> Fit[R]:
         gap=None if bound is None else unit * objective - bound,
         message=solution.message if rule is fit.rule else _MOVED,
     )
-    return replace(fit, problem=problem, point=replace(point, original=rule), solution=solution)
+    return replace(
+        fit,
+        problem=problem,
+        point=replace(point, original=rule, steps=fit.point.steps),
+        solution=solution,
+    )
 
 
 def users_penalty(fit: Fit[R]) -> float:

@@ -25,6 +25,7 @@ from dritr_models.data.trial import Trial
 from dritr_models.formulations.capacity import RateGap, hold_decisions, limit_decisions, pin_rule
 from dritr_models.formulations.editing import Edit, Scope
 from dritr_models.formulations.history import accept_state
+from dritr_models.methods.budget_gain import gain_per_percent
 from dritr_models.methods.limits.allocation import Allocator
 from dritr_models.methods.limits.assessment import assess, users_penalty
 from dritr_models.methods.limits.prices import raise_prices, ridge_ranking
@@ -63,18 +64,31 @@ class Limited(Generic[R]):
     def pricing(self) -> None:
         return None
 
+    def _with_gains(self, fit: Fit[R], free: Fit[R]) -> Fit[R]:
+        """A regression's scores, before they are moved, are its estimates of the net effects."""
+        space, patients = self.space, self._fitting
+        scores, rewards = (
+            space.unit * space.scores(patients.features, space.to_scaled(x.rule))
+            for x in (fit, free)
+        )
+        if self._pricing is not None:
+            rewards = self._pricing.rewards
+        gains = gain_per_percent(self.caps, space.arms, scores, rewards, patients.weights)
+        return replace(fit, solution=replace(fit.solution, gain_per_percent=gains))
+
     def solve(self, engine: Engine) -> Fit[R]:
         if self._pricing is not None and self._pricing.smoothed is not None:
-            return self._solve_exact(self._pricing.smoothed, engine)
+            exact = self._solve_exact(self._pricing.smoothed, engine)
+            return self._with_gains(exact, exact)
         free, allocator = self.task.solve(engine), self._allocator(engine)
         if allocator.allows(free.rule):
-            return free
+            return self._with_gains(free, free)
         starts, notes = self._starts(free, allocator)
         fit = self._move(free, starts, allocator)
         arms = allocator.scores(fit.rule, allocator.capped[0]).argmax(axis=1)
         if np.ptp(arms) == 0:
             notes = () if any(cap.limit == 0 for cap in self.caps) else (_ONE_ARM,)
-        return replace(fit, notes=fit.notes + notes)
+        return self._with_gains(replace(fit, notes=fit.notes + notes), free)
 
     def write(self, engine: Engine, form: str | None, iteration: int | None) -> tuple[Any, R]:
         model, result = self.task.write(engine, form, iteration)
