@@ -12,13 +12,9 @@ from dritr_models.methods.trees.options import TreeOptions, TreeResult
 
 @dataclass(repr=False, eq=False)
 class PolicyTree(RuleEstimator):
-    """The tree with the best mean outcome or, with `c` above 1, the best worst case.
+    """The best tree that asks at most `depth` questions, with `min_leaf` rows in each leaf.
 
-    Parameters
-    ----------
-    depth : the most questions that a patient is asked, or "auto" to choose on held-out rows.
-    min_leaf : the fewest fitting rows in a leaf, or "auto".
-    c, k, effect_model, ambiguity, risk : as for DRITR, but with no `ambiguity`, "auto" is c = 1.
+    "auto" chooses either on held-out rows. The rest is as in DRITR, but `c` comes to 1, not 1.2.
     """
 
     depth: int | str = "auto"
@@ -29,7 +25,6 @@ class PolicyTree(RuleEstimator):
     _: KW_ONLY
     ambiguity: Any = ()
     risk: str = "value"
-
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"effect": True, "rewards": True}
     fit = DRITR.fit
 
