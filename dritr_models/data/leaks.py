@@ -37,6 +37,7 @@ def refuse_outcome_copies(
     y, kinds = outcome[rows], {c.name: c.kind for c in encoding.covariates}
     moves = np.sign(np.diff(outcome[:_ROWS]))
     is_trend = max(np.sum(moves > 0), np.sum(moves < 0)) > _TREND * np.count_nonzero(moves)
+    is_short = len(np.unique(y)) <= _SHORT_SCALE
     for covariate, column in frame.iloc[rows].items():
         kind = kinds.get(str(covariate)) or infer_kind(frame[covariate])
         if kind == "category":
@@ -45,6 +46,7 @@ def refuse_outcome_copies(
             readings = [x, np.where(codes > 0, x, np.nan)]
         else:
             readings = [read_numbers(column)] if kind == "number" else []
+        readings = [x for x in readings if is_short or _may_be_in_order(x, y)]
         if any(_is_copy(x, y, bool(is_trend)) for x in readings):
             raise InputError(
                 f"The covariate {covariate!r} is a copy of the outcome {name!r}, perhaps rescaled, "
@@ -58,6 +60,14 @@ def _telling_rows(outcome: Array) -> Index:
     rows = sample_rows(len(outcome), _ROWS)
     unusual = np.flatnonzero(outcome != np.median(outcome[rows]))
     return np.union1d(rows, unusual[sample_rows(len(unusual), _ROWS)])
+
+
+def _may_be_in_order(x: Array, y: Array) -> bool:
+    """A quick screen, on pairs that share no row: a stray cell can spoil only one of them."""
+    half = len(x) // 2
+    agreement = (x[:half] - x[len(x) - half :]) * (y[:half] - y[len(y) - half :])
+    against = min(np.count_nonzero(agreement > 0), np.count_nonzero(agreement < 0))
+    return bool(against <= math.ceil(_STRAYS * len(x)))
 
 
 def _is_rounded_line(x: Array, y: Array) -> bool:

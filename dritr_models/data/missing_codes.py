@@ -32,7 +32,7 @@ _MEANS_MISSING = re.compile(
     re.IGNORECASE,
 )
 """Only a code right next to the scale needs its wording to give it away."""
-_ROWS = 5_000
+_ROWS = 2_000
 _OUTERMOST = 10
 """How many different values at each end are doubted, whatever they look like."""
 _FEWEST_ROWS = 20
@@ -161,6 +161,9 @@ def _far_codes(values: Array, labels: Mapping[float, str]) -> set[float]:
         return set()
     outer = np.r_[:first, last + 1 : len(distinct)]
     distances = np.maximum(distinct[first] - distinct[outer], distinct[outer] - distinct[last])
+    is_near = distances.max(initial=0.0) <= distinct[last] - distinct[first]
+    if is_near and not labels and not any(map(is_usual_code, distinct[outer].tolist())):
+        return set()  # as for nearly every column, so it pays to stop here
     is_real, codes = np.ones(len(distinct), dtype=bool), set[float]()
     is_real[outer] = False
     # A site's size is a pile at every value. A patient's measurements are not, or lie on a grid.
