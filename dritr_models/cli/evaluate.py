@@ -14,6 +14,7 @@ from dritr_models.cli.paths import INPUT, check_outputs
 from dritr_models.cli.reading import file_options, reading
 from dritr_models.cli.request import group_codes
 from dritr_models.cli.results import Outputs, report_option, show
+from dritr_models.cli.sets import read_set, set_options
 from dritr_models.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ _OPTION_OF = {
 @click.option("--clusters", metavar="COLUMN", help="Clusters; '' for none.  [as at the fit]")
 @missing_code_option
 @click.option("--tau", type=float, help="Judge this quantile of the outcome too.")
+@set_options
 @click.option("--seed", type=int, default=0, help="Seeds the folds of the outcome models.  [0]")
 @report_option
 @json_option
@@ -65,6 +67,12 @@ def evaluate(
 
     check_outputs([report], [rule_file, data])
     rule, table = load_rule(rule_file), read_table(data, reading())
+    parts = tuple(read_set(options, table, rule.columns))
+    if not parts and (options["c"] is not None or options["k"] is not None):
+        raise InputError(
+            "--c and --k go with --groups, --mean or --kl here. Without them, --report and --json "
+            "give the worst case for a range of c."
+        )
     added = read_missing_codes(group_codes(options["missing_codes"]), table.columns.tolist())
     added = {name: x and rule.missing_codes.get(name, ()) + x for name, x in added.items()}
     rule = replace(rule, missing_codes=rule.missing_codes | added)
@@ -80,6 +88,11 @@ def evaluate(
         if options["status"] is None:
             refuse_follow_up(table, inputs["y"], [*rule.columns, inputs["treatment"].name])
     result = evaluation.evaluate(rule, table, **inputs, **settings, random_state=options["seed"])
+    if parts:
+        c, k = "auto" if options["c"] is None else options["c"], options["k"]
+        declared = {"ambiguity": parts, "c": c, "k": result.ambiguity.k if k is None else k}
+        result = replace(result, settings=result.settings | declared)
+        result.worst_population()  # a set that was asked for must not fail quietly
     show(Findings.of(rule, result), Outputs(as_json, report))
 
 

@@ -14,8 +14,9 @@ from dritr_models.cli.options import fit_options
 from dritr_models.cli.outcome import coded
 from dritr_models.cli.paths import INPUT, check_outputs
 from dritr_models.cli.reading import reading
-from dritr_models.cli.request import Request, read_request
+from dritr_models.cli.request import Request, is_given, read_request
 from dritr_models.cli.results import Outputs, output_options, show
+from dritr_models.cli.sets import SET_FLAGS
 from dritr_models.core.errors import DritrError, DritrWarning, InputError
 
 if TYPE_CHECKING:
@@ -70,6 +71,8 @@ def fit(data: Path, target: Path | None, external_effect: bool, **options: Any) 
 
 def fit_and_judge(request: Request, outputs: Outputs, external_effect: bool = False) -> "Findings":
     """Fit the rule. If it cannot be judged, a note says why, and the rule is still given."""
+    from sklearn.base import clone
+
     from dritr_models.evaluation.evaluation import cross_evaluate
     from dritr_models.report.findings import Findings
 
@@ -81,13 +84,16 @@ def fit_and_judge(request: Request, outputs: Outputs, external_effect: bool = Fa
         return Findings.of(estimator, notes=[_UNJUDGED])
     resamples = outputs.resamples if outputs.report else 0
     if (wait := estimator.solution_.seconds * (5 + resamples) / outputs.jobs) > _LONG_WAIT:
-        skip = "--no-verdict skips this" + ", and --resamples 0 most of it" * bool(resamples)
+        skip = "--no-verdict skips this"
+        if resamples:
+            skip += ", and --resamples 0 most of it"
         click.echo(f"Refitting to judge the rule, for about {wait:,.0f} s. {skip}.", err=True)
     evaluation, stability, notes = None, None, []
     shared = {"random_state": estimator.random_state, "n_jobs": outputs.jobs}
     try:
         arguments = request.arguments | shared | {"external_effect": external_effect}
-        evaluation = cross_evaluate(estimator, request.X, request.y, **arguments)
+        quiet = clone(estimator).set_params(verbose=False)  # the log is of the rule's own fit
+        evaluation = cross_evaluate(quiet, request.X, request.y, **arguments)
         stability = evaluation.stability(resamples, **shared) if resamples else None
     except DritrError as error:
         missing = "verdict" if evaluation is None else "stability check"
@@ -103,6 +109,11 @@ def _check_calibrated_options(options: dict[str, Any]) -> None:
         raise InputError(f"--target calibrates --method dr, not {options['method']}.")
     if options["rewards"]:
         raise InputError("--target calibrates to outcomes, so it takes no --rewards.")
+    for name in ("risk", *SET_FLAGS):
+        if is_given(options[name]):
+            raise InputError(
+                f"--{name} does not apply with --target, which is the population. Drop one."
+            )
     for name in ("c", "algorithm"):
         if options[name] is not None:
             raise InputError(f"--{name} does not apply with --target, which chooses it. Drop one.")
@@ -118,8 +129,9 @@ def _calibrated(request: Request, candidates: str) -> Request:
 
 
 def _read_target(path: Path, request: Request, propensity: Sequence[str]) -> dict[str, Any]:
-    """The target's arguments. Its outcome and arms are used if both columns hold values."""
+    """The target's arguments. Its outcome, arms and any status are used if all hold values."""
     from dritr_models.data.tables import get_column, has_column
+    from dritr_models.evaluation.verdict import in_words
     from dritr_models.files.reading import read_table
 
     table = read_table(path, reading())
@@ -131,18 +143,21 @@ def _read_target(path: Path, request: Request, propensity: Sequence[str]) -> dic
         found = get_column(table, column.name)
         return found if found.dropna().astype(str).str.strip().ne("").any() else None
 
-    y, treatment = filled(request.y), filled(request.arguments["treatment"])
-    weight = filled(request.arguments.get("sample_weight"))
-    arguments = {"target": table, "target_weight": weight}
-    both = f"{request.y.name!r} and {request.arguments['treatment'].name!r}"
-    is_censored = "status" in request.arguments
-    if y is None or treatment is None or is_censored:
-        reason = "censored times are not used" if is_censored else f"it lacks one of {both}"
+    own = {"target_y": request.y, "target_treatment": request.arguments["treatment"]}
+    if "status" in request.arguments:
+        own["target_status"] = request.arguments["status"]
+    found = {role: filled(column) for role, column in own.items()}
+    arguments = {"target": table, "target_weight": filled(request.arguments.get("sample_weight"))}
+    names = in_words([repr(column.name) for column in own.values()])
+    if any(column is None for column in found.values()):
+        reason = f"it lacks one of {names}"
         if propensity:
             raise InputError(f"--target-propensity needs a target with outcomes, but {reason}.")
         click.echo(f"Calibrating to the covariates of {path}: {reason}.", err=True)
         return arguments
-    click.echo(f"Calibrating to {path} as a trial, with its {both}.", err=True)
-    y = coded(y, request.y.attrs.get("event"), request.estimator.missing_codes or {})
+    click.echo(f"Calibrating to {path} as a trial, with its {names}.", err=True)
+    codes = request.estimator.missing_codes or {}
+    for role in own.keys() - {"target_treatment"}:
+        found[role] = coded(found[role], own[role].attrs.get("event"), codes)
     chance = read_by_arm("--target-propensity", propensity, table)
-    return arguments | {"target_y": y, "target_treatment": treatment, "target_propensity": chance}
+    return arguments | found | {"target_propensity": chance}

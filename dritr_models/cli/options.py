@@ -6,11 +6,13 @@ from typing import Any
 import click
 
 from dritr_models.cli.reading import file_options
+from dritr_models.cli.sets import or_auto, set_options
 from dritr_models.cli.solver_options import solver_option, verbose_option
 
 METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "dr": ("DRITR", {}),
     "standard": ("DRITR", {"c": 1.0}),
+    "tree": ("PolicyTree", {}),
     "huber": ("RobustALearner", {"loss": "huber"}),
     "pinball": ("RobustALearner", {"loss": "pinball"}),
     "epsilon": ("RobustALearner", {"loss": "epsilon"}),
@@ -61,11 +63,16 @@ _DATA_OPTIONS = [
     _option("--lower-is-better", is_flag=True, help="A smaller outcome is the better one."),
     _option("--higher-is-better", is_flag=True, help="A larger one is.  [unless there is --event]"),
 ]  # fmt: skip
-_METHOD_OPTIONS = [
+_METHOD_OPTIONS: list[Any] = [
     _option("--method", type=click.Choice(list(METHODS), case_sensitive=False), default="dr",
             show_default=True),
-    _option("--c", type=float, help="dr: the size of population shift to withstand.  [1.2]"),
-    _option("--k", type=float, help="dr: the norm that measures the shift, or inf.  [2]"),
+    set_options,
+    _option("--risk", type=click.Choice(["value", "regret"], case_sensitive=False),
+            help="dr, tree: what counts as worst in a population.  [value]"),
+    _option("--depth", callback=or_auto(click.INT), metavar="N|auto",
+            help="tree: the most questions that a patient is asked.  [auto]"),
+    _option("--min-leaf", callback=or_auto(click.INT), metavar="N|auto",
+            help="tree: the fewest patients in a leaf.  [auto]"),
     _option("--alpha", type=float, help="The penalty on slopes.  [cross-validated]"),
     _option("--algorithm", type=click.Choice(["bsum", "joint", "exact"]), help="[bsum]"),
     _option("--tau", type=float, help="The outcome's quantile to improve.  [0.5]"),
@@ -74,7 +81,8 @@ _METHOD_OPTIONS = [
     _option("--contrast", metavar="A,B", help="A-learning: the covariates the rule may use."),
     _option("--baseline-columns", metavar="A,B", help="A-learning: the baseline's covariates."),
     _option("--baseline", type=click.Choice(["linear", "flexible"]), help="A-learning.  [linear]"),
-    _option("--term", "terms", multiple=True, metavar="TERM", help="Add 'a*b' or 'spline(a)'."),
+    _option("--term", "terms", multiple=True, metavar="TERM",
+            help="Add 'a*b', 'a>=1', 'cut(a)' or 'spline(a)'."),
     _option("--cost", multiple=True, metavar="[ARM=]PRICE|COLUMN",
             help="The price of ARM, or of any arm but the first, in outcome units."),
     _option("--budget", multiple=True, metavar="[ARM=]SHARE",
@@ -104,7 +112,14 @@ _EDIT_OPTIONS = [
     _option("--points", multiple=True, metavar="LIMIT",
             help="A scorecard of whole points up to LIMIT."),
     _option("--step", multiple=True, type=(str, float), metavar="NAME STEP",
-            help="With --points: one point's worth per unit of NAME.  [1]"),
+            help="With --points: one point's worth per unit of NAME. Once any is given, the "
+                 "others are 1.  [chosen]"),
+    _option("--forbid-split", multiple=True, metavar="NAME", help="tree: never ask about NAME."),
+    _option("--require-split", multiple=True, metavar="QUESTION[@NODE]",
+            help="tree: the first question, such as 'age', 'age<=65' or 'site=a,b'."),
+    _option("--max-leaves", type=int, metavar="N", help="tree: have at most N leaves."),
+    _option("--fix-arm", multiple=True, type=(str, str), metavar="ARM GROUP",
+            help="tree: give ARM to a group, such as 'age>=80 and site=a,b'."),
 ]  # fmt: skip
 
 

@@ -15,15 +15,29 @@ from dritr_models.cli.edits import read_edits, split_arm
 from dritr_models.cli.options import METHODS
 from dritr_models.cli.outcome import coded
 from dritr_models.cli.reading import reading
+from dritr_models.cli.sets import SET_FLAGS, read_set
+from dritr_models.cli.tree_edits import TREE_EDITS, read_tree_edits
 from dritr_models.core.checks import listing
 from dritr_models.core.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_LINEAR_ONLY = (
+    "terms",
+    "bounds",
+    "sign",
+    "fix",
+    "constraint",
+    "shrink",
+    "at_most",
+    "points",
+    "step",
+)
 _ONLY_FOR = {
-    "c": ("dr",),
-    "k": ("dr",),
+    **dict.fromkeys(("c", "k", "risk", *SET_FLAGS), ("dr", "tree")),
+    **dict.fromkeys(TREE_EDITS, ("tree",)),
+    **dict.fromkeys(_LINEAR_ONLY, tuple(name for name in METHODS if name != "tree")),
     "tau": ("pinball", "marginal"),
     "delta": ("huber", "auto"),
     "epsilon": ("epsilon",),
@@ -42,6 +56,7 @@ class Request:
 
 def read_request(data: Path, options: dict[str, Any]) -> Request:
     """Turn the options of `fit_options` into a request on the file `data`."""
+    from dritr_models.core.sets import Groups
     from dritr_models.data.follow_up import refuse_follow_up
     from dritr_models.data.missing_codes import read_missing_codes
     from dritr_models.data.tables import get_column
@@ -49,6 +64,9 @@ def read_request(data: Path, options: dict[str, Any]) -> Request:
 
     options = dict(options)
     _check_required(options)
+    for name, methods in _ONLY_FOR.items():
+        if is_given(options[name]) and options["method"] not in methods:
+            raise _does_not_apply(name, options["method"])
     event, status = options.pop("event"), options.pop("status")
     options["higher_is_better"] = _is_higher_better(options, None if status else event)
     table, outcome = read_table(data, reading()), options.pop("outcome")
@@ -61,8 +79,11 @@ def read_request(data: Path, options: dict[str, Any]) -> Request:
     arms = list(
         options["arms"] or arguments.get("rewards") or arguments["treatment"].dropna().unique()
     )
+    options["ambiguity"] = parts = tuple(read_set(options, table, X.columns.tolist()))
+    categories = X.select_dtypes("category").columns.tolist()
     X, gaps = _with_rate_gaps(X, table, options.pop("rate_gap"), arms)
-    edits = read_edits(options, arms) + gaps
+    X = X.assign(**{x.column: table[x.column] for x in parts if isinstance(x, Groups) and x.blind})
+    edits = read_edits(options, arms) + read_tree_edits(options, categories) + gaps
     used = [*X.columns, *(column.name for column in named if column is not None)]
     codes = read_missing_codes(group_codes(options["missing_codes"]), used)
     options["missing_codes"] = codes or None
@@ -76,6 +97,15 @@ def read_request(data: Path, options: dict[str, Any]) -> Request:
     if "rewards" in arguments and "rewards" not in signature(estimator.fit).parameters:
         raise InputError("This --method learns from outcomes, so it takes no --rewards.")
     return Request(estimator, X, y, arguments)
+
+
+def is_given(value: object) -> bool:
+    return value is not None and value != ()
+
+
+def _does_not_apply(name: str, method: str) -> InputError:
+    flag = "term" if name == "terms" else name.replace("_", "-")
+    return InputError(f"--{flag} does not apply to --method {method}.")
 
 
 def _check_required(options: dict[str, Any]) -> None:
@@ -186,10 +216,10 @@ def _make_estimator(options: dict[str, Any], edits: list[Any]) -> Any:
     class_name, fixed = METHODS[method]
     estimator = getattr(dritr_models, class_name)(**fixed, edits=edits)
     for name, value in options.items():
-        if value is None or value == ():
+        if not is_given(value):
             continue
-        if name not in estimator.get_params() or method not in _ONLY_FOR.get(name, METHODS):
-            raise InputError(f"--{name.replace('_', '-')} does not apply to --method {method}.")
+        if name not in estimator.get_params():
+            raise _does_not_apply(name, method)
         listed = name in ("contrast", "baseline_columns")
         estimator.set_params(**{name: split_names(value) if listed else value})
     return estimator

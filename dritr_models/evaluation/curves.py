@@ -39,8 +39,9 @@ class WorstPopulation:
 
 
 def ambiguity_of(settings: Mapping[str, Any]) -> Ambiguity:
-    """A rule's own set, or the trial's population if it has none."""
-    return Ambiguity(float(settings.get("c") or 1.0), float(settings.get("k") or 2.0))
+    """A rule's own ball. If it has none, or has a declared set, that is the trial's population."""
+    c = None if settings.get("ambiguity") else settings.get("c")
+    return Ambiguity(float(c or 1.0), float(settings.get("k") or 2.0))
 
 
 def quantities(held: HeldOut) -> list[str]:
@@ -53,17 +54,18 @@ def radii_around(c: float) -> Array:
     return np.union1d(grid.round(2), [c])
 
 
-def worst_case_curve(held: HeldOut, ambiguity: Ambiguity, radii: Sequence[float]) -> pd.DataFrame:
+def worst_case_rows(
+    held: HeldOut, ambiguity: Ambiguity, radii: Sequence[float]
+) -> dict[tuple[str, float], tuple[float, ...]]:
     rows = dict[tuple[str, float], tuple[float, ...]]()
     for name in quantities(held):
-        curve = _Curve.of(held, name, ambiguity)
+        curve = _Curve(Quantity.of(held, name), ambiguity)
         rows |= {(name, c): curve.row(c) for c in radii}
-    index = pd.MultiIndex.from_tuples(rows, names=["quantity", "c"])
-    return pd.DataFrame(rows.values(), index, [*Interval._fields, "effective_size"])
+    return rows
 
 
-def worst_population(held: HeldOut, quantity: str, ambiguity: Ambiguity) -> WorstPopulation:
-    trial, ratio = held.trial, _Curve.of(held, quantity, ambiguity).population(ambiguity.c).weights
+def describe_population(held: HeldOut, ratio: Array) -> WorstPopulation:
+    trial = held.trial
     means = covariate_means(trial, {"trial": np.ones(len(trial)), "worst": ratio})
     means["shift"] = (means["worst"] - means["trial"]) / trial.encoding.spread[: len(means)]
     weights = pd.Series(ratio, trial.rows, name="weight")
@@ -71,26 +73,22 @@ def worst_population(held: HeldOut, quantity: str, ambiguity: Ambiguity) -> Wors
 
 
 @dataclass(frozen=True, eq=False)
-class _Curve:
-    """One quantity against c. The regressions choose each population, and the scores measure it."""
+class Quantity:
+    """One of `quantities`, by row. The regressions choose a population; the scores measure it."""
 
     held: HeldOut
-    ambiguity: Ambiguity
-    """The set, whose radius varies along the curve."""
     policy: Policy
     loadings: Array
     sign: float
     modelled: Array
     scores: Array
     stakes: Array
-    rungs: list[tuple[float, float]] = field(default_factory=list)
-    """At each radius of the ladder so far: the modelled worst case, and the estimate."""
 
     @classmethod
-    def of(cls, held: HeldOut, quantity: str, ambiguity: Ambiguity) -> Self:
-        policy = {x.row: x.policy for x in constant_rivals(held)}.get(quantity, held.rule)
+    def of(cls, held: HeldOut, name: str) -> Self:
+        policy = {x.row: x.policy for x in constant_rivals(held)}.get(name, held.rule)
         loadings, sign, stakes = policy.chance, held.trial.direction, held.scored
-        if quantity == "advantage":  # twice the lead over the mean of the two best arms
+        if name == "advantage":  # twice the lead over the mean of the two best arms
             best = np.argsort(held.modelled, axis=1)[:, -2:]
             loadings = 2 * loadings - np.eye(len(held.trial.arms))[best].sum(axis=1)
             sign, stakes = 1.0, 2 * stakes
@@ -100,39 +98,37 @@ class _Curve:
         shares, folds, unit = held.sampling.shares, held.folds, scores.std() or 1.0
         levels = np.bincount(folds, shares * modelled) / np.bincount(folds, shares)
         modelled = shares @ modelled + unit * ((modelled - levels[folds]) / unit).round(_PLACES)
-        return cls(held, ambiguity, policy, loadings, sign, modelled, scores, stakes)
+        return cls(held, policy, loadings, sign, modelled, scores, stakes)
 
-    def population(self, c: float) -> WorstCase:
-        return replace(self.ambiguity, c=c).worst_case(self.modelled, self.held.trial.weights)
-
-    def row(self, c: float) -> tuple[float, ...]:
-        worst = self.population(c)
-        interval = self._measured(worst, c) if c == 1 else self._interval(worst, c)
-        if c > 1 and worst.effective_size < FEWEST_EFFECTIVE:
-            return self.sign * interval.estimate, np.nan, np.nan, np.nan, worst.effective_size
-        return *interval.times(self.sign), worst.effective_size
-
-    def _interval(self, worst: WorstCase, c: float) -> Interval:
-        """The chosen population can only be milder than the worst, so the interval leans low."""
-        measured, estimate = self._measured(worst, c), self._estimate(c, worst.value)
-        down, up = measured.estimate - measured.low, measured.high - measured.estimate
-        # With a bias of known sign, only one limit can fail at a time (Imbens and Manski 2004).
-        level, bias = self.held.sampling.level, self._bias(c, self.rungs[0][1] - estimate)
-        down = max(down, bias + down * ndtri(level) / self.held.sampling.normal_critical)
-        return Interval(estimate, measured.se, estimate - down, estimate + up)
-
-    def _measured(self, worst: WorstCase, c: float) -> Interval:
-        """The scores' mean in one population. The dual's terms carry the error in its make-up."""
-        terms, ratio, tail = self.modelled, worst.weights, 0.0
-        if c > 1:
-            tail = ratio.max() / len(ratio) * self._tail_reach
-            terms, power = np.full(len(ratio), -worst.eta), self.ambiguity.power
-            if worst.lam > 0:
-                excess = np.maximum(-self.modelled - worst.eta, 0.0) / worst.lam
-                terms -= c * worst.lam * (excess**power / power + 1 / self.ambiguity.k)
-        scores = terms + ratio * (self.scores - self.modelled)
+    def interval(self, scores: Array, ratio: Array, tail: float = 0.0) -> Interval:
+        """The mean of `scores`, in which each row's outcome has the weight `ratio`."""
         stakes, loadings = ratio[:, None] * self.stakes, ratio[:, None] * self.loadings
         return self.held.interval(scores, self.policy, stakes, loadings, tail)
+
+    def measured(self, terms: Array, ratio: Array) -> Interval:
+        """The scores' mean in a worst population. The dual `terms` carry its own error."""
+        tail = ratio.max() / len(ratio) * self._tail_reach
+        return self.interval(terms + ratio * (self.scores - self.modelled), ratio, tail)
+
+    def leaning_low(
+        self, measured: Interval, estimate: float, fall: float, unit_fall: float
+    ) -> Interval:
+        """The chosen population can only be milder than the worst, so the interval leans low.
+
+        The worst case is seen to `fall` so far, and that of a standard normal falls by `unit_fall`.
+        The variance between patients that the regressions miss is about their own sampling
+        variance, and no less than a test could overlook. Unrelated falls add in squares.
+        """
+        sampling, width = self.held.sampling, self.held.trial.encoding.plain_count
+        noise = sampling.variance(self.scores - self.modelled)
+        hidden = max(
+            _HIDDEN_FREEDOM * math.sqrt(width) * noise, self.held.model_variance(self.loadings)
+        )
+        bias = math.hypot(fall, math.sqrt(hidden) * unit_fall) - fall
+        down, up = measured.estimate - measured.low, measured.high - measured.estimate
+        # With a bias of known sign, only one limit can fail at a time (Imbens and Manski 2004).
+        down = max(down, bias + down * ndtri(sampling.level) / sampling.normal_critical)
+        return Interval(estimate, measured.se, estimate - down, estimate + up)
 
     @cached_property
     def _tail_reach(self) -> float:
@@ -145,36 +141,54 @@ class _Curve:
         lowest = np.partition(self.modelled, count)[: count + 1]
         return -math.log((1 - self.held.sampling.level) / 2) * (lowest[-1] - lowest[:-1].mean())
 
+
+@dataclass(frozen=True, eq=False)
+class _Curve:
+    """One quantity against the radius of a ball."""
+
+    quantity: Quantity
+    ambiguity: Ambiguity
+    rungs: list[tuple[float, float]] = field(default_factory=list)
+    """At each radius of the ladder so far: the modelled worst case, and the estimate."""
+
+    def population(self, c: float) -> WorstCase:
+        weights = self.quantity.held.trial.weights
+        return replace(self.ambiguity, c=c).worst_case(self.quantity.modelled, weights)
+
+    def row(self, c: float) -> tuple[float, ...]:
+        quantity, worst = self.quantity, self.population(c)
+        if c == 1:
+            interval = quantity.interval(quantity.scores, worst.weights)
+        else:
+            interval = self._interval(worst, c)
+            if worst.effective_size < FEWEST_EFFECTIVE:
+                interval = Interval(interval.estimate, np.nan, np.nan, np.nan)
+        return *interval.times(quantity.sign), worst.effective_size
+
+    def _interval(self, worst: WorstCase, c: float) -> Interval:
+        quantity, power, k = self.quantity, self.ambiguity.power, self.ambiguity.k
+        terms = np.full(len(worst.weights), -worst.eta)
+        if worst.lam > 0:
+            excess = np.maximum(-quantity.modelled - worst.eta, 0.0) / worst.lam
+            terms -= c * worst.lam * (excess**power / power + 1 / k)
+        measured, estimate = quantity.measured(terms, worst.weights), self._estimate(c, worst.value)
+        unit_fall = -worst_case(ndtri((np.arange(1000) + 0.5) / 1000), c, k).value
+        return quantity.leaning_low(measured, estimate, self.rungs[0][1] - estimate, unit_fall)
+
     def _estimate(self, c: float, modelled: float) -> float:
         """The lowest mean measured on a fixed ladder of radii up to c, as the sets are nested.
 
         Between two rungs it follows the modelled worst case, which never rises either.
         """
         rungs, step = self.rungs, _RUNG**2 / self.ambiguity.power
+        sampling = self.quantity.held.sampling
         # Past this radius, the population can sit wholly on any one row.
-        last = -math.log(self.held.sampling.shares.min()) / self.ambiguity.power
+        last = -math.log(sampling.shares.min()) / self.ambiguity.power
         upper = max(math.ceil(math.sqrt(min(math.log(c), last) / step)), 1)
         while len(rungs) <= upper:
             worst = self.population(math.exp(step * len(rungs) ** 2))
-            mean = self.held.sampling.mean(worst.weights * self.scores)
+            mean = sampling.mean(worst.weights * self.quantity.scores)
             rungs.append((worst.value, min(mean, rungs[-1][1]) if rungs else mean))
         (start, before), (end, after) = rungs[upper - 1 : upper + 1]
         progress = (start - modelled) / (start - end) if start > end else 0.0
         return before + min(max(progress, 0.0), 1.0) * (after - before)
-
-    def _bias(self, c: float, fall: float) -> float:
-        """How much further the curve would fall, for differences too faint for the regressions.
-
-        The variance between patients that they miss is about their own sampling variance, and no
-        less than a test could overlook. Falls from unrelated causes add in squares.
-        """
-        width = self.held.trial.encoding.plain_count
-        noise = self.held.sampling.variance(self.scores - self.modelled)
-        hidden = max(
-            _HIDDEN_FREEDOM * math.sqrt(width) * noise, self.held.model_variance(self.loadings)
-        )
-        normal = ndtri((np.arange(1000) + 0.5) / 1000)
-        return (
-            math.hypot(fall, math.sqrt(hidden) * worst_case(normal, c, self.ambiguity.k).value)
-            - fall
-        )

@@ -5,17 +5,20 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.pipeline import Pipeline
 
-from dritr_models.algorithms.declared import ROOM
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.checks import check_count, check_number, seed_from
 from dritr_models.core.errors import DritrError, DritrWarning, InputError
 from dritr_models.core.progress import parallel_map
+from dritr_models.core.sets import as_parts
 from dritr_models.data.by_arm import as_setting
 from dritr_models.data.folds import assign_folds
+from dritr_models.data.tables import as_frame
+from dritr_models.evaluation.curves import ambiguity_of
 from dritr_models.evaluation.held_out import HeldOut
-from dritr_models.evaluation.procedure import Procedure, final_estimator, innermost
+from dritr_models.evaluation.procedure import Procedure, final_estimator, innermost, transforms
 from dritr_models.evaluation.result import Evaluation
 from dritr_models.evaluation.reuse import was_fitted_on
 from dritr_models.evaluation.rivals import joint_limit
@@ -57,8 +60,12 @@ def evaluate(
             "Call fit or load_rule first, or use cross_evaluate."
         )
     level, settings = _check_level(level), _with_tau(fixed.settings, tau)
+    if settings["ambiguity"] and hasattr(fitted, "ambiguity"):  # a rule keeps no function
+        settings["ambiguity"] = as_parts(fitted.ambiguity)
+    if settings["c"] == "inf":
+        settings["c"] = np.inf
     reader = _measured_by(fixed, horizon, measure)
-    if isinstance(whole, Pipeline) and len(whole) > 1:
+    if is_transformed := isinstance(whole, Pipeline) and len(whole) > 1:
         trial, seen, scores = read_through(reader, whole, X, rows)
     else:
         trial, scores = read_fresh(reader, X, rows)
@@ -70,7 +77,8 @@ def evaluate(
     notes = (*trial.notes, *rewards.notes)
     if in_sample:
         notes += (repr(IN_SAMPLE),)
-    return _announce(Evaluation(held, settings, notes, in_sample=in_sample, rule=fixed))
+    result = Evaluation(held, settings, notes, in_sample=in_sample, rule=fixed)
+    return _announce(replace(result, patients=_named_table(X), is_transformed=is_transformed))
 
 
 def cross_evaluate(
@@ -104,8 +112,6 @@ def cross_evaluate(
     parameters = innermost(estimator).get_params()
     if parameters.get("loss", "pinball") != "pinball":
         parameters["tau"] = None  # only the pinball loss uses it
-    if parameters.get("c") == "auto":  # the ball alone, which a tree does without
-        parameters["c"] = 1.0 if "depth" in parameters else ROOM
     level, settings = _check_level(level), _with_tau(parameters, tau)
     procedure = Procedure.read(estimator, X, y, {"treatment": treatment, **fit_arguments})
     trial, seed = procedure.trial, seed_from(random_state)
@@ -113,9 +119,20 @@ def cross_evaluate(
         settings[name] = settings[name] and as_setting(settings[name], trial.arms)
     fold_of = assign_folds(trial, check_count("folds", folds, at_least=2), seed)
     rewards = find_rewards(trial, seed, refine=True)
-    scores = _cross_fit(procedure, fold_of, n_jobs)
-    held = HeldOut.of(trial, rewards, scores, fold_of, level)
-    return _announce(Evaluation(held, settings, trial.notes + rewards.notes, procedure))
+    rules, scores = zip(*_cross_fit(procedure, fold_of, n_jobs), strict=True)
+    settings["ambiguity"] = as_parts(settings["ambiguity"])
+    if settings["c"] == "auto" and not settings["ambiguity"]:  # each method has its own default
+        settings["c"] = max(ambiguity_of(rule.settings).c for rule in rules)
+    held = HeldOut.of(trial, rewards, np.array(scores), fold_of, level)
+    result = Evaluation(held, settings, trial.notes + rewards.notes, procedure, fold_rules=rules)
+    return _announce(
+        replace(result, patients=_named_table(X), is_transformed=transforms(estimator))
+    )
+
+
+def _named_table(X: Any) -> pd.DataFrame | None:
+    is_named = isinstance(X, pd.DataFrame | dict) or hasattr(X, "to_pandas")
+    return as_frame(X) if is_named else None
 
 
 def _measured_by(rule: Rule, horizon: float | None, measure: str | None) -> Rule:
@@ -132,7 +149,9 @@ def _measured_by(rule: Rule, horizon: float | None, measure: str | None) -> Rule
     )
 
 
-def _cross_fit(procedure: Procedure, fold_of: Index, n_jobs: int | None) -> Array:
+def _cross_fit(
+    procedure: Procedure, fold_of: Index, n_jobs: int | None
+) -> list[tuple[Rule, Array]]:
     training = [np.flatnonzero(fold_of != fold) for fold in range(fold_of.max() + 1)]
     if not all(procedure.trial.received[rows].any(axis=0).all() for rows in training):
         raise InputError(
@@ -140,7 +159,7 @@ def _cross_fit(procedure: Procedure, fold_of: Index, n_jobs: int | None) -> Arra
             "needs at least two patients or clusters in each arm."
         )
     try:
-        return np.array(parallel_map(procedure.refit, training, "Cross-fitting", n_jobs))
+        return parallel_map(procedure.rule_and_scores, training, "Cross-fitting", n_jobs)
     except DritrError as error:
         error.add_note("This happened while the rule was refitted without one fold.")
         raise
@@ -164,7 +183,9 @@ def _announce(evaluation: Evaluation) -> Evaluation:
 
 
 def _with_tau(parameters: dict[str, Any], tau: float | None) -> dict[str, Any]:
-    settings = {name: parameters.get(name) for name in ("cost", "budget", "tau", "c", "k")}
+    settings = {
+        name: parameters.get(name) for name in ("cost", "budget", "tau", "c", "k", "ambiguity")
+    }
     return (
         settings if tau is None else settings | {"tau": check_number("tau", tau, above=0, below=1)}
     )

@@ -2,15 +2,12 @@
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
 from dritr_models.core.arrays import Index, Mask
-from dritr_models.core.checks import seed_from
 from dritr_models.core.errors import InputError
 from dritr_models.evaluation.held_out import HeldOut
 from dritr_models.evaluation.intervals import Interval
 from dritr_models.evaluation.result import Evaluation
-from dritr_models.nuisance.censoring import complete_outcomes
 from dritr_models.rules.rule import Rule
 from dritr_models.rules.tree import Tree
 
@@ -57,13 +54,11 @@ def _stand_ins(evaluation: Evaluation, tree: Tree, places: Index) -> Index:
     versions = np.full((len(held.rule_scores), len(places)), -1)
     if procedure.table is not None:  # a pipeline's or a search's own trees are out of reach
         return versions
-    estimator, trial = procedure.estimator, procedure.trial
+    trial = procedure.trial
     own = places == np.arange(len(tree.leaves))[:, None]
     arms = np.array([leaf.arm for leaf, _ in tree.leaves])
-    for fold, version in enumerate(versions):
-        part = trial.take(np.flatnonzero(held.folds != fold))
-        part = complete_outcomes(part, estimator.survival_model, seed_from(estimator.random_state))
-        other = clone(estimator).fit_trial(part).rule_.tree
+    for fitted, version in zip(evaluation.fold_rules, versions, strict=True):
+        other = fitted.tree
         reached = other.encoded_leaves(trial.encoding, trial.features)
         for place, (leaf, _) in enumerate(other.leaves):
             inside = reached == place

@@ -20,6 +20,7 @@ from dritr_models.core.quiet import quietly
 from dritr_models.data.tables import as_frame, get_column
 from dritr_models.data.trial import Trial
 from dritr_models.nuisance.censoring import complete_outcomes
+from dritr_models.rules.rule import Rule
 
 _YARDSTICK = ("cost", "budget", "tau", "higher_is_better", "arms", "horizon", "measure")
 """The parameters that say what a good rule is."""
@@ -60,13 +61,16 @@ class Procedure:
 
     def refit(self, rows: Index) -> Array:
         """Every row's scores under the rule fitted on `rows`, which may repeat."""
+        return self.rule_and_scores(rows)[1]
+
+    def rule_and_scores(self, rows: Index) -> tuple[Rule, Array]:
         part = self.trial.take(rows)
         if self.table is None:
             if part.follow_up is not None:  # or the other rows' events would reach the rule
                 seed = seed_from(self.estimator.random_state)
                 part = complete_outcomes(part, self.estimator.survival_model, seed)
             rule = clone(self.estimator).fit_trial(part).rule_
-            return rule.policy.encoded_scores(part.encoding, self.trial.features)
+            return rule, rule.policy.encoded_scores(part.encoding, self.trial.features)
         table = _take_rows(self.table, np.unique(rows))
         with sklearn.config_context(enable_metadata_routing=True), quietly():
             inputs = self._routed(part) | {"y": part.recorded}
@@ -78,7 +82,8 @@ class Procedure:
                 inputs[role] = pd.Series(inputs[role], index, name=part.sources.get(role))
             fitted = clone(self.estimator).fit(table, inputs.pop("y"), **inputs)
             scores = np.asarray(fitted.decision_function(self.table))
-        return scores if scores.ndim == 2 else np.outer(scores, [0.0, 1.0])
+        scores = scores if scores.ndim == 2 else np.outer(scores, [0.0, 1.0])
+        return final_estimator(fitted).rule_, scores
 
     def _routed(self, part: Trial) -> dict[str, Any]:
         """The row inputs of `part`, for the public `fit` of a pipeline or a search."""
@@ -117,6 +122,14 @@ def final_estimator(fitted: Any) -> Any:
     return final_estimator(fitted[-1]) if isinstance(fitted, Pipeline) else fitted
 
 
+def transforms(estimator: Any) -> bool:
+    """Whether a pipeline changes the covariates before the rule sees them."""
+    return any(
+        isinstance(part, Pipeline) and len(part) > 1 and hasattr(part[-1], "fit_trial")
+        for part in (estimator, *estimator.get_params().values())
+    )
+
+
 def _check_one_yardstick(estimator: Any, core: Any) -> None:
     own, searched = core.get_params(), set[str]()
     for name, values in _searched(estimator):
@@ -141,8 +154,8 @@ def _searched(estimator: Any) -> Iterator[tuple[str, Any]]:
 
 def _check_target_is_transformed(estimator: Any) -> None:
     for part in (estimator, *estimator.get_params().values()):
-        transforms = isinstance(part, Pipeline) and len(part) > 1 and hasattr(part[-1], "fit_trial")
-        if transforms and "target" not in (getattr(part, "transform_input", None) or ()):
+        is_piped = isinstance(part, Pipeline) and len(part) > 1 and hasattr(part[-1], "fit_trial")
+        if is_piped and "target" not in (getattr(part, "transform_input", None) or ()):
             raise InputError(
                 "This Pipeline would transform X but not target=. Build it with "
                 "transform_input=['target'], or transform both first."

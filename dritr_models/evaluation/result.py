@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dritr_models.algorithms.declared import Declared
 from dritr_models.core.ambiguity import Ambiguity
 from dritr_models.core.checks import check_choice, check_count, check_number, seed_from
 from dritr_models.core.errors import InputError
+from dritr_models.core.sets import Means, as_parts
 from dritr_models.data.arms import find_arm
 from dritr_models.data.by_arm import Cap, read_caps
 from dritr_models.evaluation import curves, values
 from dritr_models.evaluation.budget_curve import budget_curve
+from dritr_models.evaluation.declared_sets import HeldOutSet
 from dritr_models.evaluation.diagnostics import (
     Events,
     Overlap,
@@ -24,6 +27,7 @@ from dritr_models.evaluation.diagnostics import (
     measure_stability,
 )
 from dritr_models.evaluation.held_out import HeldOut
+from dritr_models.evaluation.intervals import Interval
 from dritr_models.evaluation.measure import Measure
 from dritr_models.evaluation.procedure import Procedure
 from dritr_models.evaluation.rivals import (
@@ -48,12 +52,18 @@ class Evaluation:
 
     held: HeldOut
     settings: dict[str, Any] = field(default_factory=dict)
-    """The rule's "cost", "budget", "tau", "c" and "k", where it has them."""
+    """The rule's "cost", "budget", "tau", "c", "k" and "ambiguity", where it has them."""
     notes: tuple[str, ...] = ()
     procedure: Procedure | None = None
     in_sample: bool = False
     rule: Rule | None = None
     """The fixed rule that was judged; None for a cross-fitted procedure."""
+    fold_rules: tuple[Rule, ...] = ()
+    """For a cross-fitted procedure, the rule that was fitted without each fold."""
+    patients: pd.DataFrame | None = None
+    """The user's table, in which `Groups` finds its column."""
+    is_transformed: bool = False
+    """Whether a pipeline changes the covariates before the rule sees them."""
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -139,23 +149,61 @@ class Evaluation:
         """Each arm's count of events; None unless they are what the evidence rests on."""
         return count_events(self.held.trial)
 
-    def worst_case(self, c: Any = None, k: float | None = None) -> pd.DataFrame:
+    @cached_property
+    def own_set(self) -> HeldOutSet:
+        """The set that the rule was fitted under, on these rows."""
+        settings = self.settings
+        declared = Declared.checked(settings["c"], self.ambiguity.k, settings["ambiguity"])
+        if self.is_transformed and (
+            declared.writers or any(isinstance(x, Means) for x in declared.parts)
+        ):
+            raise InputError(
+                "The rule's ambiguity set speaks of the columns as its pipeline transforms them. "
+                "Give worst_case an ambiguity= in the table's own units."
+            )
+        return HeldOutSet.of(self.held, declared, self.patients)
+
+    def worst_case(
+        self, c: Any = None, k: float | None = None, *, ambiguity: Any = None
+    ) -> pd.DataFrame:
         """Each quantity at its worst over the populations within each `c`, by quantity and c.
 
         The quantities are the outcome under the "rule" and under each arm, named as in `table`, and
         the rule's "advantage", which is the value of Mo, Qi and Liu (2021).
+        `ambiguity` narrows the ball as it does in `DRITR`, and `c` is then "auto" by default. With
+        no arguments, a rule that was fitted under a declared set is judged over that set.
         A population that is worth under 30 patients gets no interval.
         """
-        c = curves.radii_around(self.ambiguity.c) if c is None else c
-        radii = sorted({self._with(one, k).c for one in np.atleast_1d(c).tolist()})
-        return curves.worst_case_curve(self.held, self._with(1.0, k), radii)
+        if sets := self._sets(c, k, ambiguity):
+            rows = {
+                (name, one.declared.c): one.row(curves.Quantity.of(self.held, name))
+                for name in curves.quantities(self.held)
+                for one in sets
+            }
+        else:
+            c = curves.radii_around(self.ambiguity.c) if c is None else c
+            radii = sorted({self._with(one, k).c for one in np.atleast_1d(c).tolist()})
+            rows = {**curves.worst_case_rows(self.held, self._with(1.0, k), radii)}
+        index = pd.MultiIndex.from_tuples(rows, names=["quantity", "c"])
+        return pd.DataFrame(rows.values(), index, [*Interval._fields, "effective_size"])
 
     def worst_population(
-        self, c: float, k: float | None = None, quantity: str = "rule"
+        self,
+        c: float | None = None,
+        k: float | None = None,
+        quantity: str = "rule",
+        *,
+        ambiguity: Any = None,
     ) -> curves.WorstPopulation:
         """Who the patients are in the population behind one point of `worst_case`."""
         check_choice("quantity", quantity, curves.quantities(self.held))
-        return curves.worst_population(self.held, quantity, self._with(c, k))
+        chosen = curves.Quantity.of(self.held, quantity)
+        if sets := self._sets([c] if c is not None else None, k, ambiguity):
+            worst = sets[0].population(chosen)
+        else:
+            ball = self._with(self.ambiguity.c if c is None else c, k)
+            worst = ball.worst_case(chosen.modelled, self.held.trial.weights)
+        return curves.describe_population(self.held, worst.weights)
 
     def budget_curve(
         self, budgets: Sequence[float] | None = None, *, arm: Any = None
@@ -207,6 +255,16 @@ class Evaluation:
     def _display(self) -> list[Verdict | pd.DataFrame | Events]:
         parts = (self.verdict, self.table, self.events, self.quantile_verdict, self.quantiles)
         return [part for part in parts if part is not None]
+
+    def _sets(self, c: Any, k: float | None, ambiguity: Any) -> list[HeldOutSet]:
+        """The declared set at each radius; none if the ball alone is meant."""
+        if ambiguity is None and c is None and k is None and self.settings.get("ambiguity"):
+            return [self.own_set]
+        if not (parts := as_parts(ambiguity)):
+            return []
+        radii = np.atleast_1d(np.array("auto" if c is None else c, dtype=object))
+        declared = (Declared.checked(x, self.ambiguity.k if k is None else k, parts) for x in radii)
+        return [HeldOutSet.of(self.held, one, self.patients) for one in declared]
 
     def _with(self, c: float, k: float | None) -> Ambiguity:
         return Ambiguity.checked(c, self.ambiguity.k if k is None else k)

@@ -41,13 +41,14 @@ class Table:
 
 @dataclass(frozen=True)
 class Plot:
-    """A function of `plots` or `path_plot`, by name, with arguments. The terminal omits it."""
+    """A function of `plots`, `path_plot` or `tree_plot`, by name. The terminal omits it."""
 
     name: str
     arguments: tuple[Any, ...]
     caption: str
     options: dict[str, Any] | None = None
     height: float = 3.0
+    width: float = 4.3
 
 
 Block = str | Aside | Headline | Formula | Table | Plot
@@ -62,6 +63,10 @@ class Section:
 def section(title: str) -> Callable[[Callable[..., Iterable[Block]]], Callable[..., Section]]:
     """Turn a generator of blocks into a function that returns their section."""
     return lambda blocks: lambda *arguments: Section(title, tuple(blocks(*arguments)))
+
+
+def facts_table(facts: dict[str, str]) -> Table:
+    return Table(pd.DataFrame({"": facts}))
 
 
 def number(value: Any) -> str:

@@ -5,8 +5,10 @@ from textwrap import wrap
 
 import pandas as pd
 
+from dritr_models.core.errors import DritrError
 from dritr_models.core.radii import describe_radius
 from dritr_models.evaluation.curves import FEWEST_EFFECTIVE
+from dritr_models.evaluation.declared_sets import FEWEST_UNITS
 from dritr_models.evaluation.result import Evaluation
 from dritr_models.evaluation.verdict import arm_names
 from dritr_models.report.blocks import (
@@ -20,11 +22,15 @@ from dritr_models.report.blocks import (
     number,
     section,
 )
-from dritr_models.report.findings import Findings
+from dritr_models.report.findings import Findings, set_in_words
 from dritr_models.report.wording import advantage_name, budget_names
 
 _MODEST_SHIFT = 1.2
 """The radius at which the worst case is shown for a rule that has none of its own."""
+_APART = (
+    "Each line has its own worst population, so the distance between two lines is no gain or harm "
+    "for any one group."
+)
 _MOST_SHIFTED = 8
 _BUDGETS = (0.1, 0.25, 0.5, 0.75, 0.9)
 
@@ -32,7 +38,8 @@ _BUDGETS = (0.1, 0.25, 0.5, 0.75, 0.9)
 @section("Verdict")
 def verdict(findings: Findings, in_full: bool) -> Iterator[Block]:
     if (evaluation := findings.evaluation) is None:
-        yield from ["The rule has not been judged on held-out patients."] * in_full
+        if in_full:
+            yield "The rule has not been judged on held-out patients."
         return
     if findings.in_target is not None:
         count = len(findings.in_target.held.trial)
@@ -41,15 +48,18 @@ def verdict(findings: Findings, in_full: bool) -> Iterator[Block]:
             f"Judged on {count:,} patients of the target, whose outcomes the rule never saw."
         )
     is_calibrated = findings.calibration is not None
-    yield from _verdicts(evaluation, "In the trial's population: " * is_calibrated)
+    yield from _verdicts(evaluation, "In the trial's population: " if is_calibrated else "")
     held = evaluation.held
     if held.is_cross_fitted:
         source = (
             f"Cross-fitted: each of {len(held.trial):,} patients was judged by a rule fitted and "
             f"tuned without them, in {len(held.rule_scores)} folds."
         )
-        limit = " This speaks of patients like the trial's, not of the target that the rule is for."
-        yield Aside(source + limit * is_calibrated)
+        if is_calibrated:
+            source += (
+                " This speaks of patients like the trial's, not of the target that the rule is for."
+            )
+        yield Aside(source)
     elif not evaluation.in_sample:
         yield Aside(
             f"Judged on {len(held.trial):,} patients, who must not be those that the rule was "
@@ -124,17 +134,17 @@ def _labels(evaluation: Evaluation) -> dict[str, str]:
 @section("If the patients differ from the trial's")
 def worst_case(findings: Findings, in_full: bool) -> Iterator[Block]:
     own_c, k, evaluation = findings.ambiguity.c, findings.ambiguity.k, findings.evaluation
+    if evaluation is not None and evaluation.settings.get("ambiguity"):
+        yield from _over_declared_set(evaluation, in_full)
+        return
     if evaluation is None or not (in_full or own_c > 1):
         return
     c = own_c if own_c > 1 else _MODEST_SHIFT
-    net = ", net of the cost," if evaluation.held.trial.costs.any() else ""
-    measure = evaluation.measure
-    yield f"{measure.mean}{net} in the worst population for each policy within c = {c:.3g}."
+    yield _worst_case_lead(evaluation, f"within c = {c:.3g}")
     if own_c == 1:  # otherwise the section on the rule has said it
         yield describe_radius(c, k)
-    labels = _labels(evaluation)
-    curve = measure.shown(evaluation.worst_case(c, k)).droplevel("c").rename_axis(None)
-    yield Table(intervals(curve, evaluation.held.sampling.level, "worst case").rename(labels))
+    curve = evaluation.worst_case(c, k)
+    yield _worst_case_table(evaluation, curve)
     if curve["se"].isna().any():
         yield Aside(
             f"A population that is worth under {FEWEST_EFFECTIVE} patients gets no interval, and "
@@ -143,9 +153,8 @@ def worst_case(findings: Findings, in_full: bool) -> Iterator[Block]:
     if not in_full:
         return
     yield Aside(
-        "Each line has its own worst population, so the distance between two lines is no gain or "
-        "harm for any one group. The intervals reach further on the bad side, because a trial may "
-        "not reveal the very worst population."
+        f"{_APART} The intervals reach further on the bad side, because a trial may not reveal the "
+        "very worst population."
     )
     options = {"radius": (c, k)}
     caption = "The worst mean outcome, as the shift grows. c = 1 is the trial itself."
@@ -159,7 +168,42 @@ def worst_case(findings: Findings, in_full: bool) -> Iterator[Block]:
     yield from _worst_populations(evaluation, c, k)
 
 
-def _worst_populations(evaluation: Evaluation, c: float, k: float) -> Iterator[Block]:
+def _over_declared_set(evaluation: Evaluation, in_full: bool) -> Iterator[Block]:
+    try:
+        curve = evaluation.worst_case()
+    except DritrError as error:
+        yield f"There is no worst case over the declared set. {error}"
+        return
+    yield _worst_case_lead(evaluation, set_in_words(evaluation))
+    yield _worst_case_table(evaluation, curve)
+    if curve["se"].isna().any():
+        yield Aside(
+            f"A population that is worth under {FEWEST_EFFECTIVE} patients gets no interval, nor "
+            f"does a set with a group of under {FEWEST_UNITS} independent patients or clusters. "
+            "Such an estimate is rough."
+        )
+    if evaluation.own_set.declared.group_columns:
+        yield Aside(
+            "The group that looks worst may have been unlucky, so the estimates are a little "
+            "gloomy. The intervals allow for that."
+        )
+    if in_full:
+        yield Aside(_APART)
+        yield from _worst_populations(evaluation, None, None)
+
+
+def _worst_case_lead(evaluation: Evaluation, limits: str) -> str:
+    net = ", net of the cost," if evaluation.held.trial.costs.any() else ""
+    return f"{evaluation.measure.mean}{net} for each policy, in its worst population {limits}."
+
+
+def _worst_case_table(evaluation: Evaluation, curve: pd.DataFrame) -> Table:
+    shown = evaluation.measure.shown(curve).droplevel("c").rename_axis(None)
+    cells = intervals(shown, evaluation.held.sampling.level, "worst case")
+    return Table(cells.rename(_labels(evaluation)))
+
+
+def _worst_populations(evaluation: Evaluation, c: float | None, k: float | None) -> Iterator[Block]:
     ill, unsuited = (evaluation.worst_population(c, k, name) for name in ("rule", "advantage"))
     means = pd.DataFrame(
         {
@@ -180,7 +224,7 @@ def _worst_populations(evaluation: Evaluation, c: float, k: float) -> Iterator[B
 @section("Gain against the budget")
 def budget(findings: Findings, in_full: bool) -> Iterator[Block]:
     own, evaluation = findings.rule.settings.get("budget"), findings.evaluation
-    if evaluation is None or not (in_full or own is not None):
+    if evaluation is None or not findings.has_ranking or not (in_full or own is not None):
         return
     for arm, limit in own.items() if isinstance(own, dict) else [(None, own)]:
         yield from _budget_curve(evaluation, arm, limit)

@@ -10,15 +10,17 @@ from sklearn.pipeline import Pipeline
 
 from dritr_models.core.ambiguity import Ambiguity
 from dritr_models.core.arrays import Array
-from dritr_models.core.errors import InputError
+from dritr_models.core.errors import DritrError, InputError
 from dritr_models.data.trial import Trial
 from dritr_models.evaluation.curves import ambiguity_of, radii_around
 from dritr_models.evaluation.diagnostics import Stability
+from dritr_models.evaluation.leaves import leaf_effects
 from dritr_models.evaluation.procedure import final_estimator
 from dritr_models.evaluation.result import Evaluation
 from dritr_models.evaluation.verdict import Verdict
 from dritr_models.rules.linear import Linear
 from dritr_models.rules.rule import Rule
+from dritr_models.rules.tree import Tree
 
 _PIPED = "The rule's coefficients apply to the columns as its pipeline transforms them."
 
@@ -89,6 +91,32 @@ class Findings:
         """The estimator's own summary of its coefficients, if it has one."""
         return self.estimator.summary() if hasattr(self.estimator, "summary") else None
 
+    @cached_property
+    def leaf_effects(self) -> pd.DataFrame | None:
+        """A tree's held-out effects. The leaves of a pipeline's tree are in other columns."""
+        evaluation = self.evaluation
+        if evaluation is None or evaluation.is_transformed or evaluation.in_sample:
+            return None
+        return leaf_effects(evaluation, self.rule) if isinstance(self.rule.policy, Tree) else None
+
+    @property
+    def leaf_sizes(self) -> list[int | None]:
+        """Each leaf's count of rows; None where a pipeline has changed their columns."""
+        tree, trial = self.rule.tree, self.trial
+        if (
+            self.estimator is None
+            and self.evaluation is not None
+            and self.evaluation.is_transformed
+        ):
+            return [None] * len(tree.leaves)
+        places = tree.encoded_leaves(trial.encoding, trial.features)
+        return np.bincount(places, minlength=len(tree.leaves)).tolist()
+
+    @property
+    def has_ranking(self) -> bool:
+        """Whether the scores put patients in order, as a curve against the budget needs."""
+        return isinstance(self.rule.policy, Linear)
+
     @property
     def shares_in_table(self) -> tuple[int, Array]:
         """The count of patients in the table, unusable rows included, and each arm's share."""
@@ -120,6 +148,8 @@ class Findings:
             "solution": self.solution.as_dict() if self.solution else {},
             "notes": self.notes,
         }
+        if isinstance(rule.policy, Tree):
+            result["leaves"] = self._leaves()
         if self.evaluation is not None:
             result["evaluation"] = self._evidence(self.evaluation)
         if self.in_target is not None:
@@ -134,8 +164,26 @@ class Findings:
             }
         return result
 
+    def _leaves(self) -> list[dict[Any, Any]]:
+        leaves = self.rule.leaves.assign(rows=self.leaf_sizes).to_dict("records")
+        if (effects := self.leaf_effects) is not None:
+            for place, leaf in enumerate(leaves):
+                leaf["effects"] = effects.loc[place].to_dict("index")
+        return leaves
+
+    def _worst_case(self, evaluation: Evaluation) -> dict[str, Any]:
+        if not evaluation.settings.get("ambiguity"):
+            curve = evaluation.worst_case(radii_around(self.ambiguity.c), self.ambiguity.k)
+            return {"worst_case": _records(curve)}
+        try:
+            return {
+                "worst_case": _records(evaluation.worst_case()),
+                "ambiguity": set_in_words(evaluation),
+            }
+        except DritrError as error:
+            return {"worst_case": None, "no_worst_case": str(error)}
+
     def _evidence(self, evaluation: Evaluation) -> dict[str, Any]:
-        c, k = self.ambiguity.c, self.ambiguity.k
         evidence = {
             "method": "cross-fitted" if evaluation.held.is_cross_fitted else "fresh data",
             "verdict": _verdict(evaluation.verdict),
@@ -144,12 +192,13 @@ class Findings:
             "share_treated": evaluation.share_treated,
             "shares": evaluation.shares.to_dict(),
             "random_share": evaluation.random_share,
-            "worst_case": _records(evaluation.worst_case(radii_around(c), k)),
-            "budget_curve": _records(evaluation.budget_curve()),
+            **self._worst_case(evaluation),
         }
-        if isinstance(budgets := evaluation.settings.get("budget"), dict):
-            curves = {arm: _records(evaluation.budget_curve(arm=arm)) for arm in budgets}
-            evidence["budget_curves"] = curves
+        if self.has_ranking:
+            evidence["budget_curve"] = _records(evaluation.budget_curve())
+            if isinstance(budgets := evaluation.settings.get("budget"), dict):
+                curves = {arm: _records(evaluation.budget_curve(arm=arm)) for arm in budgets}
+                evidence["budget_curves"] = curves
         if evaluation.quantiles is not None and evaluation.quantile_verdict is not None:
             evidence["quantile_verdict"] = _verdict(evaluation.quantile_verdict)
             evidence["quantiles"] = evaluation.quantiles.to_dict("index")
@@ -166,7 +215,19 @@ def policy_record(rule: Rule) -> dict[str, Any]:
     if not isinstance(rule.policy, Linear):
         return {"policy": rule.policy.to_record().model_dump()}
     intercept = rule.intercept if len(rule.arms) == 2 else rule.intercept.to_dict()
-    return {"intercept": intercept, "coef": rule.coef.to_dict()}
+    record = {"intercept": intercept, "coef": rule.coef.to_dict()}
+    if (card := card_of(rule)) is not None:
+        record["card"] = _records(card.rename_axis("name"))
+    return record
+
+
+def card_of(rule: Rule) -> pd.DataFrame | None:
+    return rule.policy.card(rule.arms) if isinstance(rule.policy, Linear) else None
+
+
+def set_in_words(evaluation: Evaluation) -> str:
+    """The evaluation's declared set, in words that follow "the worst population"."""
+    return evaluation.own_set.declared.aim.partition("the worst population ")[2]
 
 
 def _differences(subject: Any, rule: Rule, evaluation: Evaluation) -> list[str]:

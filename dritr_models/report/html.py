@@ -17,21 +17,30 @@ from dritr_models.evaluation.diagnostics import Stability
 from dritr_models.evaluation.result import Evaluation
 from dritr_models.evaluation.verdict import arm_names, in_words
 from dritr_models.files.documents import FilePath, write_text
-from dritr_models.report import evidence_sections, path_plot, plots, rule_sections
+from dritr_models.report import (
+    evidence_sections,
+    path_plot,
+    plots,
+    rule_sections,
+    solving_sections,
+    tree_plot,
+)
 from dritr_models.report.blocks import Plot, Section
 from dritr_models.report.findings import Findings
 
 _SECTIONS = (
     evidence_sections.verdict,
     rule_sections.the_rule,
+    rule_sections.leaves,
     rule_sections.calibration,
     evidence_sections.values,
     evidence_sections.worst_case,
     evidence_sections.budget,
+    solving_sections.prices,
     rule_sections.who_it_treats,
     evidence_sections.diagnostics,
     rule_sections.the_data,
-    rule_sections.how_it_was_solved,
+    solving_sections.how_it_was_solved,
 )
 _FONT, _EDGE = "DejaVu Sans", "#8a94a0"
 _SVG_ID = re.compile(rb'(?<=["#])[hmp][0-9a-f]{10}(?=[")])')
@@ -79,8 +88,8 @@ def _runs(section: Section) -> list[tuple[str, list[Any]]]:
 
 def _picture(plot: Plot) -> str:
     """The plot as a data address. Inside an image, no label can be taken for markup."""
-    figure = Figure((4.3, plot.height), layout="constrained")
-    draw = getattr(plots, plot.name, None) or getattr(path_plot, plot.name)
+    figure = Figure((plot.width, plot.height), layout="constrained")
+    draw = (vars(plots) | vars(path_plot) | vars(tree_plot))[plot.name]
     _restyle(draw(*plot.arguments, **plot.options or {}, ax=figure.subplots()))
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", facecolor="white", metadata={"Date": None})
@@ -99,7 +108,9 @@ def _restyle(ax: Axes) -> None:
         ax.set_yticks(ax.get_yticks(), list(map(_drawable, names)), parse_math=False)
     legend = ax.get_legend()
     for text in ax.findobj(Text):
-        size = 9 if legend and text in legend.get_texts() else 10
+        size: Any = 9 if legend and text in legend.get_texts() else 10
+        if not ax.axison:  # a diagram is laid out for its own size of text
+            size = text.get_fontsize()
         text.set(text=_drawable(text.get_text()), family=_FONT, size=size, color="black")
         text.set_usetex(False)
 

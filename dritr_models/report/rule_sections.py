@@ -7,12 +7,11 @@ import pandas as pd
 
 from dritr_models.core.arrays import Array
 from dritr_models.core.radii import describe_radius
-from dritr_models.core.solution import Solution
+from dritr_models.core.round_numbers import written
 from dritr_models.data.missing_codes import EVERY_COLUMN
 from dritr_models.evaluation.curves import ambiguity_of
 from dritr_models.evaluation.diagnostics import covariate_means
 from dritr_models.evaluation.verdict import arm_names, decimals, in_words
-from dritr_models.formulations.components import Role, role_of
 from dritr_models.report.blocks import (
     Aside,
     Block,
@@ -20,25 +19,22 @@ from dritr_models.report.blocks import (
     Plot,
     Table,
     by_row,
+    facts_table,
     intervals,
     number,
     section,
 )
-from dritr_models.report.findings import Findings
+from dritr_models.report.findings import Findings, card_of
+from dritr_models.report.wording import tree_size
 from dritr_models.rules.linear import Linear
 from dritr_models.rules.rule import Rule, Setting
+from dritr_models.rules.tree import Tree
 
 _FLAT = 1e-4
 """Scores whose range is under this share of their size differ by the solver's rounding alone."""
 _MOST_CANDIDATES = 8
 _SMALLEST_GROUP = 5
 """The means of fewer patients would come close to showing their rows."""
-_FORMS = {
-    "convex": "One convex model of the loss, with any edits added.",
-    "majorant": "A sequence of convex models, each lying above the smoothed risk (BSUM).",
-    "joint": "One nonlinear model of the smoothed worst-case risk and its dual variables.",
-    "exact": "An integer model, with a yes-or-no variable for each patient's recommendation.",
-}
 
 
 def state_rule(rule: Rule, scores: Array | None = None) -> Iterator[Block]:
@@ -54,7 +50,11 @@ def state_rule(rule: Rule, scores: Array | None = None) -> Iterator[Block]:
             yield f"The rule gives every one of these patients {names[given[0]]}."
         heading, working = rule.policy.describe(tuple(names))
         yield heading
-        yield from (Formula(x, isinstance(rule.policy, Linear)) for x in working.split("\n\n"))
+        if (card := card_of(rule)) is not None:
+            yield from _card(card)
+        else:
+            is_sum = isinstance(rule.policy, Linear)
+            yield from (Formula(part, is_sum) for part in working.split("\n\n"))
     yield f"It aims for {rule.aim}. {rule.direction}{_limits(rule)}"
     if ambiguity.has_shift:
         yield describe_radius(ambiguity.c, ambiguity.k)
@@ -62,6 +62,19 @@ def state_rule(rule: Rule, scores: Array | None = None) -> Iterator[Block]:
         yield f"Edits: {'; '.join(rule.edits)}."
     if reason := rule.settings.get("loss_reason"):
         yield str(reason)
+
+
+def _card(card: pd.DataFrame) -> Iterator[Block]:
+    items, points = card.iloc[:-1], card.drop(columns=["item", "per"])
+    reasons = [
+        f"If {item}" if np.isnan(per) else f"Per {written(per)} of {item}"
+        for item, per in zip(items["item"], items["per"], strict=True)
+    ]
+    signed = points.iloc[:-1].map(lambda x: f"{x:+.12g}" if x else "0")
+    cells = pd.concat([signed, points.iloc[-1:].map(written)]).set_axis([*reasons, "Cut-off"])
+    yield Table(cells.rename(columns=lambda name: name.removeprefix("points[").removesuffix("]")))
+    if items["per"].notna().any():
+        yield Aside("Fractions count: half of the amount earns half of the points.")
 
 
 def _are_flat(scores: Array) -> bool:
@@ -72,10 +85,45 @@ def _are_flat(scores: Array) -> bool:
 def the_rule(findings: Findings, in_full: bool) -> Iterator[Block]:
     rule = findings.rule
     yield from state_rule(rule, findings.scores)
-    if (summary := findings.coefficients) is not None:
+    if (summary := findings.coefficients) is not None and card_of(rule) is None:
         yield summary.description.replace(f" It aims for {rule.aim}.", "")  # said just above
         yield Table(_coefficient_cells(summary.table, summary.level))
         yield from map(Aside, summary.notes)
+
+
+@section("The leaves")
+def leaves(findings: Findings, in_full: bool) -> Iterator[Block]:
+    rule, evaluation, effects = findings.rule, findings.evaluation, findings.leaf_effects
+    if not isinstance(rule.policy, Tree) or len(rule.leaves) == 1:
+        return
+    names = dict(zip(rule.arms, arm_names(rule.arms), strict=True))
+    cells = pd.DataFrame({"gets": rule.leaves["arm"].map(names)})
+    cells["patients"] = ["-" if n is None else f"{n:,}" for n in findings.leaf_sizes]
+    lead = "Each leaf's patients"
+    if evaluation is not None and effects is not None:
+        effects = evaluation.measure.shown(effects.drop(columns="n")).assign(n=effects["n"])
+        level, first = evaluation.held.sampling.level, names[rule.arms[0]]
+        units = " in percentage points" if evaluation.measure.is_percent else ""
+        lead += (
+            f", and the gain{units} over {first} among held-out patients, net of any cost, with "
+            f"its {100 * level:g}% interval. A positive gain is better"
+        )
+        estimate, limits = (column for _, column in intervals(effects, level, "gain").items())
+        effects["text"] = (estimate + " (" + limits + ")").mask(effects["estimate"].isna(), "-")
+        cells["held out"] = effects["n"].groupby("leaf").first().map("{:,}".format)
+        for arm in rule.arms[1:]:
+            cells[f"gain from {names[arm]}"] = effects["text"].xs(arm, level="arm")
+    width, height = tree_size(rule)
+    caption = "The shares are of the patients that the tree was fitted on."
+    yield Plot("plot_tree", (rule, effects), caption, height=height, width=width)
+    yield f"{lead}."
+    yield Table(cells.set_axis(rule.leaves["condition"].tolist()))
+    if evaluation is not None and evaluation.held.is_cross_fitted:
+        yield Aside(
+            "These patients chose the leaves, so their effects within them would be too good. Each "
+            "was sorted instead by a tree that never saw them, into its most similar leaf. A leaf "
+            "with few held-out patients is one that other trees do not find: do not trust it."
+        )
 
 
 @section("Calibration to the target")
@@ -144,58 +192,8 @@ def the_data(findings: Findings, in_full: bool) -> Iterator[Block]:
             + (", ".join(x if isinstance(x, str) else f"{x:.15g}" for x in codes) or "none")
             for name, codes in declared.items()
         )
-    yield _facts(facts)
+    yield facts_table(facts)
     yield from findings.notes
-
-
-@section("How it was solved")
-def how_it_was_solved(findings: Findings, in_full: bool) -> Iterator[Block]:
-    yield describe_solving(findings.rule, findings.solution, in_full)
-
-
-def describe_solving(rule: Rule, solution: Solution | None, in_full: bool) -> Block:
-    settings = ", ".join(
-        f"{name} = {number(value)}"
-        for name, value in rule.settings.items()
-        if value is not None and name != "loss_reason" and (name != "cost" or value)
-    )
-    facts = {"Method": f"{rule.method}: {settings}."}
-    if solution is not None:
-        if in_full and solution.form in _FORMS:
-            facts["Formulation"] = _FORMS[solution.form]
-        facts |= _solver_record(solution)
-    return _facts(facts) if in_full else " ".join(facts.values())
-
-
-def _solver_record(solution: Solution) -> dict[str, str]:
-    steps = f"{solution.iterations} iteration{'s' * (solution.iterations != 1)}"
-    steps += f", {solution.seconds:.2f} s" * bool(solution.seconds)
-    record = {
-        "Solver": f"The {solution.form} model ({solution.model_class}) went to {solution.solver}: "
-        f"{solution.status}, objective {solution.objective:.6g}, {steps}."
-    }
-    if solution.explicit_rows < solution.rows:
-        record["Rows"] = (
-            f"{solution.explicit_rows:,} of {solution.rows:,} rows were written out. The others "
-            "were folded, and checked against the answer."
-        )
-    if solution.form == "exact" and solution.bound is not None:
-        record["Bound"] = f"No rule can be below {solution.bound:.6g}, a gap of {solution.gap:.3g}."
-    prices = [
-        f"{name}: {x:.4g}"
-        for name, x in solution.shadow_prices.items()
-        if x and Role.DEFINITION not in role_of(name.partition("[")[0])
-    ]
-    if prices:
-        shown = "; ".join(prices[:10]) + (
-            f"; and {len(prices) - 10:,} more" if len(prices) > 10 else ""
-        )
-        record["Shadow prices"] = f"One more unit of a limit changes the objective by: {shown}."
-    if gains := [f"{x:.3g} on {arms}" for arms, x in solution.gain_per_percent.items()]:
-        record["Budget"] = (
-            f"One more percent of patients would gain, on average over all: {'; '.join(gains)}."
-        )
-    return record | ({"Note": solution.message} if solution.message else {})
 
 
 def _limits(rule: Rule) -> str:
@@ -227,7 +225,3 @@ def _coefficient_cells(table: pd.DataFrame, level: float) -> pd.DataFrame:
     cells["p"] = ["<0.001" if p < 0.001 else f"{p:z.3f}" for p in table["p"]]
     cells.iloc[table["se"].isna().to_numpy(), 1:] = "-"
     return cells.rename_axis(None)
-
-
-def _facts(facts: dict[str, str]) -> Table:
-    return Table(pd.DataFrame({"": facts}))

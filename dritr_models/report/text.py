@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterable
 
 from dritr_models.core.solution import Solution
-from dritr_models.report import evidence_sections, rule_sections
+from dritr_models.report import evidence_sections, rule_sections, solving_sections
 from dritr_models.report.blocks import Aside, Block, Formula, Headline, Plot, Table
 from dritr_models.report.findings import Findings
 from dritr_models.rules.rule import Rule
@@ -12,12 +12,14 @@ from dritr_models.rules.rule import Rule
 _SECTIONS = (
     evidence_sections.verdict,
     rule_sections.the_rule,
+    rule_sections.leaves,
     rule_sections.calibration,
     evidence_sections.values,
     evidence_sections.worst_case,
     evidence_sections.budget,
+    solving_sections.prices,
     rule_sections.who_it_treats,
-    rule_sections.how_it_was_solved,
+    solving_sections.how_it_was_solved,
 )
 
 
@@ -31,8 +33,10 @@ def rule_section(rule: Rule) -> str:
 
 
 def solution_section(rule: Rule, solution: Solution) -> str:
-    record = rule_sections.describe_solving(rule, solution, in_full=False)
-    return section("How it was solved", _body([record]))
+    record = solving_sections.describe_solving(rule, solution, in_full=False)
+    return section(
+        "How it was solved", _body([record, *solving_sections.state_prices(rule, solution)])
+    )
 
 
 def section(title: str, body: str) -> str:

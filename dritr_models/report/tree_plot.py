@@ -7,20 +7,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from dritr_models.evaluation.verdict import arm_names
 from dritr_models.report.plots import axes_or_new
+from dritr_models.report.wording import tree_size
 from dritr_models.rules.rule import Rule
 from dritr_models.rules.tree import Leaf, Split
 
 _LINE = "#6b7785"
 _CARDS = "#e6e9ed", "#fbe3cb", "#d2efe4", "#ecdcf0", "#f6edc2", "#f7d9de", "#d9eefb"
-_WIDTH, _LINE_HEIGHT = 7.5, 0.19
 _CARD_SHARE, _LETTERS = 0.45, 105
 """The part of the width that the cards take, and the letters that fit across all of it."""
-
-
-def tree_size(rule: Rule) -> tuple[float, float]:
-    """The width and height, in inches, of a figure with room for the tree and its effects."""
-    return _WIDTH, max(len(rule.tree.leaves) * (len(rule.arms) + 2) * _LINE_HEIGHT, 1.0)
 
 
 def plot_tree(rule: Rule, effects: pd.DataFrame | None = None, *, ax: Axes | None = None) -> Axes:
@@ -57,12 +53,13 @@ def plot_tree(rule: Rule, effects: pd.DataFrame | None = None, *, ax: Axes | Non
 
 
 def _card(rule: Rule, leaf: Leaf, effects: pd.DataFrame | None) -> str:
-    lines = [f"Give {rule.arms[leaf.arm]}: {leaf.share:.0%} of patients"]
+    names = arm_names(rule.arms)
+    lines = [f"Give {names[leaf.arm]}: {leaf.share:.0%} of patients"]
     if effects is not None and effects["estimate"].isna().all():
         lines.append("Too few held-out patients for an effect")
     elif effects is not None:
-        lines.append(f"Gain over {rule.arms[0]}, in {effects['n'].iloc[0]:,} held-out patients")
-        for arm, x in effects.iterrows():
-            gain = f"{x['estimate']:+.3g} ({x['low']:.3g} to {x['high']:.3g})"
+        lines.append(f"Gain over {names[0]}, in {effects['n'].iloc[0]:,} held-out patients")
+        for arm, (_, x) in zip(names[1:], effects.iterrows(), strict=True):
+            gain = x.get("text", f"{x['estimate']:+.3g} ({x['low']:.3g} to {x['high']:.3g})")
             lines.append(f"{arm}: {'unknown' if np.isnan(x['estimate']) else gain}")
     return "\n".join(lines)
