@@ -140,6 +140,8 @@ def _after(start: Iterate, point: Iterate) -> Iterate:
 
 def check_built(model: pyo.ConcreteModel, user: str) -> Any:
     """The origin of a model that an estimator built."""
+    if hasattr(model, "tree") and not hasattr(model, "origin"):
+        raise InputError(f"{user} is for linear rules. Export a tree's model as .mps, .lp or .nl.")
     origin = getattr(model, "origin", None)
     if not isinstance(origin, Origin) or origin.rule is None:
         raise InputError(

@@ -96,10 +96,12 @@ def learn_encoding(
     weights: Array | None,
     terms: Sequence[str] = (),
     real: Collection[str] = (),
+    is_linear: bool = True,
 ) -> tuple[Encoding, Array, list[str]]:
     """The encoding of `frame`, its matrix (ones first), and notes on what was filled or dropped.
 
-    The user vouches that the columns in `real` hold no codes for a missing value.
+    The user vouches that the columns in `real` hold no codes for a missing value. Only a linear
+    rule must do without a column that is a combination of others: a tree can ask about it.
     """
     names = frame.columns.tolist()
     _check_width(len(names), math.inf)
@@ -119,8 +121,11 @@ def learn_encoding(
     for j, column in enumerate(compute_features(features, list(covariates.values()), values)):
         center[j], spread[j] = _standardise(column, weights, out=matrix[:, j + 1])
     constant = np.flatnonzero(spread == 0).tolist()
-    _check_width(len(features) - len(constant), len(frame))
-    redundant = [j - 1 for j in redundant_columns(Design.dense(matrix)) if j - 1 not in constant]
+    redundant = []
+    if is_linear:
+        _check_width(len(features) - len(constant), len(frame))
+        found = redundant_columns(Design.dense(matrix))
+        redundant = [j - 1 for j in found if j - 1 not in constant]
     notes = note_filled({covariate.name: count for covariate, _, count in learned})
     notes += [x for c, codes, _ in learned for x in note_levels(c, frame[c.name], codes)]
     single = [c.name for c in covariates.values() if len(c.levels) == 1]

@@ -49,9 +49,10 @@ def as_event(column: pd.Series, event: object) -> pd.Series:
         (place,) = match_labels([label_key(event)], code_keys(column, labels))
     if place < 0 or len(labels.keys) > 2:
         raise InputError(
-            f"--event needs an outcome with two values, one of them {event!r}, but column "
-            f"{column.name!r} has {listing(labels.values)}. Check the label, recode the column, or "
-            "declare a value missing with --missing-code."
+            f"--event needs a column with two values, one of them {event!r}, but column "
+            f"{column.name!r} has {listing(labels.values)}. Check the label, or declare a value "
+            "missing with --missing-code. If these are competing events, recode the column to say "
+            "which count as the event."
         )
     happened = np.where(labels.codes < 0, np.nan, labels.codes == place)
     outcome = pd.Series(happened, column.index, name=column.name)

@@ -46,6 +46,7 @@ def read_trial(
     arms: Sequence[Any] | None = None,
     higher_is_better: bool = True,
     terms: Sequence[str] = (),
+    is_linear: bool = True,
     order_matters_for: str | None = None,
     encoding: Encoding | None = None,
     groups: Mapping[str, bool] | None = None,
@@ -113,12 +114,14 @@ def read_trial(
         follow_up = survival.read_follow_up(columns["y"], events, arm, labels, horizon, measure)
         if must_vary:
             survival.check_measure_varies(follow_up)
+    if rewards is not None and y is None and is_learned and not higher_is_better:
+        notes.append("Larger rewards are taken as better. If smaller ones are, negate them.")
     if must_vary and is_learned and not has_ready:
         check_varies(outcome, columns["y"].name)
     weights = None if sample_weight is None else _read_weights(columns["sample_weight"])
     if encoding is None:
         real = set(filter(inputs.is_real, frame.columns))
-        encoding, features, more = learn_encoding(frame, weights, terms, real)
+        encoding, features, more = learn_encoding(frame, weights, terms, real, is_linear)
     else:
         check_target_codes(frame, encoding, inputs)
         features, more = encoding.transform(frame)
@@ -155,6 +158,11 @@ def read_trial(
     )
     if clusters is None and is_learned and y is not None and treatment is not None:
         refuse_repeated_patients(trial.plain_features, encoding.names, arm, outcome)
+    if measure == "survival" and np.abs(trial.costs).max() > 1:
+        raise InputError(
+            "With measure='survival', a cost is a chance from 0 to 1: give 0.05 for five "
+            "percentage points."
+        )
     if known is not None and treatment is not None:
         check_given_propensity(trial, known)
     return trial

@@ -120,7 +120,8 @@ def read_follow_up(
             f"{row_name(column, int(time.argmin()))}. Correct it, or list it in missing_codes."
         )
     spans = [_Span.of(time[arm == code], event[arm == code]) for code in range(len(arms))]
-    suggested = _rounded_down(min(span.well_followed for span in spans), 2)
+    well_followed = min(float(np.quantile(time, 0.95)), *(span.well_followed for span in spans))
+    suggested = _rounded_down(well_followed, 2)
     if horizon is None:
         raise InputError(
             "A censored time is compared up to a horizon, which is best fixed by the protocol. "
@@ -128,7 +129,8 @@ def read_follow_up(
             f"followed up to {suggested:g}, so try horizon={suggested:g}."
         )
     shortest = int(np.argmin([span.latest for span in spans]))
-    if horizon > (latest := spans[shortest].latest):
+    latest = math.inf if event.all() else min(spans[shortest].latest, float(time.max()))
+    if horizon > latest:
         raise InputError(
             f"The horizon {horizon:g} is past follow-up: in arm {arms[shortest]!r}, too few "
             f"patients were followed so long. The latest horizon that can be estimated is "
@@ -171,10 +173,11 @@ class _Span:
         followed = np.cumprod(1 - censored / np.maximum(later + censored, 1))
 
         def last_time(chance: float) -> float:
-            return float(times[np.count_nonzero(followed[:-1] >= chance)])
+            if followed[-1] >= chance:  # the last patient had the event, so the curve is whole
+                return math.inf
+            return float(times[int(np.argmax(followed < chance))])
 
-        well_followed = min(last_time(_WELL_FOLLOWED), float(np.quantile(time, 0.95)))
-        return cls(well_followed, math.inf if event.all() else last_time(LEAST_FOLLOWED))
+        return cls(last_time(_WELL_FOLLOWED), last_time(LEAST_FOLLOWED))
 
 
 def _rounded_down(time: float, digits: int) -> float:

@@ -23,7 +23,7 @@ from dritr_models.estimators.in_search import FoldAware
 from dritr_models.evaluation.reuse import sample_digests
 from dritr_models.formulations.editing import Edit, as_edits
 from dritr_models.methods.assembly import (
-    check_group_counts,
+    check_edits,
     constrain,
     linear_policy,
     make_rule,
@@ -65,6 +65,7 @@ class RuleEstimator(FoldAware):
     condense: bool = True
     random_state: int | None = 0
 
+    _is_linear: ClassVar[bool] = True
     __metadata_request__fit: ClassVar[dict[str, bool]] = _ROUTED
     __metadata_request__score: ClassVar[dict[str, bool]] = _ROUTED
 
@@ -106,6 +107,7 @@ class RuleEstimator(FoldAware):
             arms=self.arms,
             higher_is_better=self.higher_is_better,
             terms=self.terms or (),
+            is_linear=self._is_linear,
             cost=self.cost,
             horizon=self.horizon,
             measure=self.measure,
@@ -114,7 +116,7 @@ class RuleEstimator(FoldAware):
             missing_codes=self.missing_codes,
             **rows,
         )
-        check_group_counts(trial, self.edits)
+        check_edits(trial, self.edits, self.arms)
         if self.missing_outcome == "weight":
             trial = weight_for_dropout(trial)
         if self.survival_model is not None and trial.follow_up is None:

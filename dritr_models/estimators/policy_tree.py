@@ -25,6 +25,7 @@ class PolicyTree(RuleEstimator):
     _: KW_ONLY
     ambiguity: Any = ()
     risk: str = "value"
+    _is_linear: ClassVar[bool] = False
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"effect": True, "rewards": True}
     fit = DRITR.fit
 

@@ -125,6 +125,12 @@ def _is_structured(y: Any) -> bool:
 def _status_as_at_fit(rule: Rule, column: pd.Series) -> pd.Series:
     """The fit's label for the event holds in the fit's column alone."""
     if loosely(column.name).casefold() != loosely(rule.sources.get("status")).casefold():
+        if "event" in rule.sources and column.dtype.kind != "b":
+            raise InputError(
+                f"The fit's event was {rule.sources.get('status')} = {rule.sources['event']}. "
+                f"Say which value of {column.name!r} is the event: --event LABEL, or "
+                "status=(column == label)."
+            )
         return column
     codes = codes_of(rule.missing_codes, column.name)
     return as_event(empty_codes(column, codes), rule.sources.get("event"))

@@ -6,16 +6,19 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dritr_models.algorithms.engine import Engine
 from dritr_models.core.arrays import Array
 from dritr_models.core.errors import InputError
 from dritr_models.core.space import RuleSpace
+from dritr_models.data.arms import read_arms
 from dritr_models.data.by_arm import Cap, as_setting
 from dritr_models.data.survival import describe_measure
 from dritr_models.data.trial import Trial
 from dritr_models.formulations.capacity import RateGap
 from dritr_models.formulations.editing import Edit, as_edits, edit_name
+from dritr_models.formulations.edits import Bounds, Fix, LinearConstraint, Shrink, Sign
 from dritr_models.formulations.patient_data import PatientData
 from dritr_models.methods.cards.task import Carded, CardFit, has_card_edits
 from dritr_models.methods.limits.limited import Limited
@@ -35,7 +38,13 @@ def model_edits(edits: Sequence[Edit]) -> list[Edit]:
     return [edit for edit in as_edits(edits) if not isinstance(edit, RateGap)]
 
 
-def check_group_counts(trial: Trial, edits: Sequence[Edit]) -> None:
+def check_edits(trial: Trial, edits: Sequence[Edit], arms: Sequence[Any] | None) -> None:
+    """Refuse edits that the trial cannot serve. `arms` is as the user gave it."""
+    on_coefficients = Bounds | Fix | LinearConstraint | Shrink | Sign
+    is_ordered = arms is not None or len(trial.arms) == 2 or trial.arm[0] < 0
+    if not is_ordered and any(isinstance(edit, on_coefficients) for edit in as_edits(edits)):
+        reason = "the edits, since coefficients are measured against it"
+        read_arms(pd.Series(trial.arms, name=trial.sources["treatment"]), None, reason)
     for gap in rate_gaps(edits):
         if (count := trial.groups[gap.column].max() + 1) > _MOST_RATES:
             raise InputError(

@@ -198,3 +198,16 @@ def test_standard_errors_allow_for_each_arms_estimated_propensity():
     assert table["se"].to_numpy() == pytest.approx(
         39**0.5 * np.std(draws, axis=0).ravel(), rel=0.25
     )
+
+
+def test_an_edit_on_coefficients_needs_the_reference_arm():
+    X, y, arm = draw()
+    with pytest.raises(dm.InputError, match="It matters for the edits"):
+        dm.DRITR(edits=[dm.Sign("u", "+")]).fit(X, y, treatment=[f"arm {x}" for x in arm])
+
+
+def test_a_tree_can_ask_about_a_total_of_other_columns():
+    X = pd.DataFrame(np.random.default_rng(0).integers(5, size=(80, 2)), columns=["a", "b"])
+    X["total"] = X.a + X.b
+    tree = dm.PolicyTree(depth=1, min_leaf=1).fit(X, effect=X.total - 3.5)
+    np.testing.assert_array_equal(tree.predict(X), X.total > 3.5)

@@ -226,3 +226,17 @@ def test_a_status_worked_out_from_a_column_is_not_looked_up_again():
         estimator.score(table, data.time)
     with pytest.raises(InputError, match="reverse of a status"):
         estimator.fit(data.X, data.time, treatment=data.arm, status=table.lost.rename("CNSR"))
+
+
+def test_an_arm_in_which_everyone_has_died_does_not_limit_the_horizon():
+    data = simulate(600, arms=3)
+    first = data.arm == 0
+    data.time, data.status = np.where(first, data.time / 100, data.time), data.status | first
+    data.status[np.flatnonzero(first)[data.time[first].argmin()]] = False
+    expected = kaplan_meier(data.time[first], data.status[first], 1.5).rmst
+    assert read(data, horizon=1.5).outcome[first].mean() == pytest.approx(expected, rel=0.02)
+
+
+def test_a_cost_in_percentage_points_is_refused():
+    with pytest.raises(InputError, match="chance from 0 to 1"):
+        read(simulate(200), horizon=1, measure="survival", cost=5)
