@@ -56,7 +56,8 @@ def _fits_by_position(frame: pd.DataFrame, given: Mapping[str, Any], labels: pd.
 
     def strength(places: Index) -> float:
         values, groups = _ranks(table.iloc[places]), [np.arange(len(rows))]
-        if np.shape(arms) == (len(frame),):  # an effect may show in each arm, and cancel in all
+        # An effect may show in each arm, and cancel in all.
+        if arms is not None and np.shape(arms) == (len(frame),):
             own = np.asarray(arms)[places if "treatment" in table else rows]
             codes = pd.factorize(own)[0]
             groups += [np.flatnonzero(codes == j) for j in range(min(codes.max() + 1, _MOST_ARMS))]

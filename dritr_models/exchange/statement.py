@@ -172,7 +172,8 @@ def _write(expression: Any, exact: bool) -> str:
 def _name(part: Any) -> _Text:
     component, index = part.parent_component(), part.index()
     keys = [".", *map(str, index[1:] if isinstance(index, tuple) else ())]
-    return _Text(label_of(part), component.name + f"[{', '.join(keys)}]" * component.is_indexed())
+    index = f"[{', '.join(keys)}]" if component.is_indexed() else ""
+    return _Text(label_of(part), component.name + index)
 
 
 def _as_text(part: Any) -> _Text:
