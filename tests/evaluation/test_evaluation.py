@@ -338,3 +338,17 @@ def test_stability_counts_the_resamples_that_fail(crossed, monkeypatch):
 
     monkeypatch.setattr(Procedure, "refit", fail_once)
     assert "On 1 more" in repr(crossed.stability(4))
+
+
+def test_a_tiny_worst_population_gets_no_interval(fitted):
+    curve = evaluate(fitted, **simulate(300, 1)).worst_case([1.5, 10]).loc["rule"]
+    assert curve["low"].isna().tolist() == [False, True]
+    assert curve["estimate"].notna().all()
+
+
+def test_a_tied_quantile_gets_no_verdict(fitted):
+    fresh = simulate(300, 1)
+    scale = fresh | {"y": np.random.default_rng(0).integers(1, 5, 300)}
+    assert "tied" in evaluate(fitted, **scale, tau=0.5).quantile_verdict.headline
+    rounded = fresh | {"y": fresh["y"].round(2)}
+    assert "tied" not in evaluate(fitted, **rounded, tau=0.5).quantile_verdict.headline

@@ -262,3 +262,10 @@ def test_a_bad_parameter_is_named(parameters):
     _, X, a = patients(30)
     with pytest.raises(DritrError, match=next(iter(parameters))):
         fit(X, X["u"] + a, a, **parameters)
+
+
+def test_the_choice_of_loss_is_a_sentence():
+    rng, X, a = patients(400)
+    y = X["v"] + a * (0.2 + X["u"]) + rng.normal(size=400)
+    tied = fit(X, y.clip(1.5) - 1.5, a, loss="auto")
+    assert tied.loss_reason_.startswith("Squared loss was chosen because 8")

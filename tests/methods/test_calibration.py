@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.tree import DecisionTreeRegressor
+from small_trials import draw, make
 
 import dritr_models as dm
 from dritr_models import CalibratedDRITR, DritrWarning, InputError
+from dritr_models.nuisance.correction import find_wild
 from dritr_models.report.path_plot import plot_path, plot_path_value
 from dritr_models.studies.designs import mean_shift, mixture
 
@@ -247,3 +249,29 @@ def test_plots_draw_the_path(path, far):
         gains.to_numpy()
     )
     ax.figure.savefig(io.BytesIO(), format="svg")
+
+
+def test_a_mistyped_target_outcome_is_named_and_leaves_the_correction():
+    X, y, arm = draw(100, 4)
+    y, target = y - 2 * arm, {"target": X, "target_treatment": arm, "target_propensity": 0.5}
+    source = dict(zip(("X", "y", "treatment"), draw(400), strict=True), propensity=0.5)
+    clean, wild = (
+        make("calibrated", **SHORT).fit(**source, **target, target_y=outcome)
+        for outcome in (y, y + 99 * (np.arange(100) == 7))
+    )
+    assert wild.predict(X).mean() == pytest.approx(clean.predict(X).mean(), abs=0.06)
+    assert wild.calibration_.change_chance > 0.9
+    assert "position 7" in " ".join(wild.notes_)
+    assert not clean.notes_
+
+
+def test_rare_events_and_large_effects_are_not_wild():
+    events = 1.0 * (np.arange(500) == 0)
+    assert not find_wild(events, np.zeros(500), events - events.mean()).any()
+    noise = np.random.default_rng(0).normal(size=500)
+    assert not find_wild(noise + 30 * events, 20 * events, noise).any()
+
+
+def test_a_path_takes_no_target():
+    with pytest.raises(InputError, match=r"calibrate\(path, target\)"):
+        CalibratedDRITR().fit_path(SMALL.X, **arguments(SMALL), target=NEAR.X)
