@@ -9,6 +9,7 @@ from dritr_models.cli.options import fit_options
 from dritr_models.cli.output import echo_json, json_option
 from dritr_models.cli.paths import INPUT, OUTPUT, check_outputs
 from dritr_models.cli.request import read_request
+from dritr_models.core.errors import InputError
 
 
 @click.command()
@@ -37,6 +38,12 @@ def export(data: Path, out: Path | None, steps: Path | None, as_json: bool, **op
         raise click.UsageError(
             "--steps writes every iteration: leave out --out, --form and --iteration."
         )
+    is_tree = options["method"] == "tree"
+    if is_tree and (steps or wanted):
+        flag = "steps" if steps else next(iter(wanted))
+        raise InputError(f"--{flag} does not apply to --method tree, which has one model.")
+    if is_tree and out and out.suffix.lower() == ".json":
+        raise InputError("A tree has no instance file. Give --out a .lp, .mps or .txt file.")
     request = read_request(data, options)
     estimator = request.estimator
     if steps:
@@ -53,7 +60,7 @@ def export(data: Path, out: Path | None, steps: Path | None, as_json: bool, **op
         )
     elif out:
         exports.export(model, out)
-    form, model_class = model.origin.form, read_model(model).model_class
+    form, model_class = "tree" if is_tree else model.origin.form, read_model(model).model_class
     if as_json:
         result = {"form": form, "class": model_class, "files": list(map(str, files))}
         echo_json(result if out else result | {"statement": describe(model)})

@@ -77,7 +77,8 @@ class HeldOutSet:
         tail, low, high = (1 - sampling.level) / 2, np.empty(len(groups)), np.empty(len(groups))
         for code in codes:
             inside = groups == code
-            units = effective_size(np.bincount(sampling.units[inside], sampling.shares[inside]))
+            by_unit = np.bincount(sampling.units[inside], sampling.shares[inside])
+            units = effective_size(by_unit.astype(float))
             if round(units) < FEWEST_UNITS:
                 return Interval(worst.value, np.nan, np.nan, np.nan)
             own = self._mean_in(quantity, inside / sampling.mean(1.0 * inside))
@@ -109,7 +110,8 @@ class HeldOutSet:
         """
         limits, shares = self._limits, self.held.sampling.shares
         if isinstance(self.populations, WrittenSet):  # its limits are unknown, but for the total
-            return ratio * (modelled - weighted_quantile(modelled, shares @ (ratio > 1), shares))
+            favoured = float(shares @ (ratio > 1))
+            return ratio * (modelled - weighted_quantile(modelled, favoured, shares))
         linear = [np.ones(len(ratio)), *(x.values - shares @ x.values for x in limits.means)]
         slopes, terms = linear, [ratio * column for column in linear]
         lower, upper = (0.0, np.inf) if limits.box is None else limits.box

@@ -176,14 +176,14 @@ class Evaluation:
         """
         if sets := self._sets(c, k, ambiguity):
             rows = {
-                (name, one.declared.c): one.row(curves.Quantity.of(self.held, name))
+                (name, one.declared.c or np.inf): one.row(curves.Quantity.of(self.held, name))
                 for name in curves.quantities(self.held)
                 for one in sets
             }
         else:
             c = curves.radii_around(self.ambiguity.c) if c is None else c
             radii = sorted({self._with(one, k).c for one in np.atleast_1d(c).tolist()})
-            rows = {**curves.worst_case_rows(self.held, self._with(1.0, k), radii)}
+            rows = curves.worst_case_rows(self.held, self._with(1.0, k), radii)
         index = pd.MultiIndex.from_tuples(rows, names=["quantity", "c"])
         return pd.DataFrame(rows.values(), index, [*Interval._fields, "effective_size"])
 

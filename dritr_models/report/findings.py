@@ -22,7 +22,7 @@ from dritr_models.rules.linear import Linear
 from dritr_models.rules.rule import Rule
 from dritr_models.rules.tree import Tree
 
-_PIPED = "The rule's coefficients apply to the columns as its pipeline transforms them."
+_PIPED = "The rule applies to the columns as its pipeline transforms them."
 
 
 @dataclass(frozen=True, eq=False)

@@ -117,7 +117,12 @@ def leaves(findings: Findings, in_full: bool) -> Iterator[Block]:
     caption = "The shares are of the patients that the tree was fitted on."
     yield Plot("plot_tree", (rule, effects), caption, height=height, width=width)
     yield f"{lead}."
-    yield Table(cells.set_axis(rule.leaves["condition"].tolist()))
+    rows = rule.leaves["condition"].tolist()
+    if not in_full:  # a terminal has no room for the conditions beside the figures
+        numbered = {f"Leaf {place}": condition for place, condition in enumerate(rows, start=1)}
+        yield Formula("\n".join(f"{name}: {x}" for name, x in numbered.items()), is_sum=False)
+        rows = list(numbered)
+    yield Table(cells.set_axis(rows))
     if evaluation is not None and evaluation.held.is_cross_fitted:
         yield Aside(
             "These patients chose the leaves, so their effects within them would be too good. Each "

@@ -1,11 +1,10 @@
 """The sections on how the rule was found, and on what its limits cost."""
 
-import re
 from collections.abc import Iterator
 
 import pandas as pd
 
-from dritr_models.core.solution import Solution
+from dritr_models.core.solution import Solution, Status
 from dritr_models.evaluation.verdict import arm_names
 from dritr_models.formulations.components import Role, role_of
 from dritr_models.report.blocks import Aside, Block, Table, facts_table, number, section
@@ -19,11 +18,6 @@ _FORMS = {
     "joint": "One nonlinear model of the smoothed worst-case risk and its dual variables.",
     "exact": "An integer model, with a yes-or-no variable for each patient's recommendation.",
     "tree": "An integer model, with a yes-or-no variable for each question that may be asked.",
-}
-_LIMITS = {
-    r"coef\[(.+)\]": r"The limit on the coefficient of \1",
-    r"intercept\[(.+)\]": r"The limit on the intercept of \1",
-    r"side_constraints\[(\d+)\]": r"Your constraint number \1",
 }
 
 
@@ -50,18 +44,26 @@ def state_prices(rule: Rule, solution: Solution) -> Iterator[Block]:
     if (binding := duals[duals != 0]).empty:
         return
     yield "These limits hold the rule back. Raising one by a unit would change the objective by:"
-    shown = binding[binding.abs().nlargest(_MOST_ROWS).index].rename(_in_words)
+    shown = binding[binding.abs().nlargest(_MOST_ROWS).index]
+    shown.index = pd.Index([_in_words(name, names) for name in shown.index])
     yield Table(shown.map("{:+.4g}".format).to_frame("shadow price"))
     if len(binding) > len(shown):
         yield f"These are the {len(shown)} largest of {len(binding):,}."
     yield Aside("A lower objective is better. The prices hold for small changes only.")
 
 
-def _in_words(name: str) -> str:
-    for pattern, words in _LIMITS.items():
-        if match := re.fullmatch(pattern, name):
-            return f"{match.expand(words)} ({name})"
-    return name
+def _in_words(name: str, arms: dict[str, str]) -> str:
+    """A part of the model in the reader's words, then by its own name."""
+    component, _, index = name.removesuffix("]").partition("[")
+    if component == "side_constraints":
+        return f"Your constraint number {index} ({name})"
+    if component != "coef":
+        return name
+    for label, arm in arms.items():
+        if len(arms) > 2 and index.startswith(f"{label},"):
+            index = f"{index.removeprefix(f'{label},')} for {arm}"
+            break
+    return f"The limit on the coefficient of {index} ({name})"
 
 
 @section("How it was solved")
@@ -111,7 +113,8 @@ def _solver_record(solution: Solution) -> dict[str, str]:
             f"{solution.explicit_rows:,} of {solution.rows:,} rows were written out. The others "
             "were folded, and checked against the answer."
         )
-    if solution.form in ("exact", "tree") and solution.bound is not None:
+    is_open_tree = solution.form == "tree" and solution.status is not Status.OPTIMAL
+    if (solution.form == "exact" or is_open_tree) and solution.bound is not None:
         rival = "tree of this size" if solution.form == "tree" else "rule"
         record["Bound"] = (
             f"No {rival} can be below {solution.bound:.6g}, a gap of {solution.gap:.3g}."

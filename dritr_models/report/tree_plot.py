@@ -15,7 +15,7 @@ from dritr_models.rules.tree import Leaf, Split
 
 _LINE = "#6b7785"
 _CARDS = "#e6e9ed", "#fbe3cb", "#d2efe4", "#ecdcf0", "#f6edc2", "#f7d9de", "#d9eefb"
-_CARD_SHARE, _LETTERS = 0.45, 105
+_CARD_SHARE, _LETTERS = 0.45, 92
 """The part of the width that the cards take, and the letters that fit across all of it."""
 
 

@@ -68,6 +68,14 @@ def test_a_tree_s_flags_are_its_records(dritr):
     assert len(rule.leaves) == 2 and rule.tree.covariates == {"dose"}
 
 
+def test_a_tree_s_model_is_exported(dritr):
+    command = ["export", *TREE[1:-4], "--depth", 1, "--min-leaf", 20]
+    result = json.loads(dritr(*command, "--out", "tree.lp", "--json").stdout)
+    assert (result["form"], result["class"]) == ("tree", "MILP")
+    for flags in (["--form", "exact"], ["--steps", "steps"], ["--out", "tree.json"]):
+        assert flags[0] in dritr(*command, *flags, code=1).stderr
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
