@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dritr_models.core.arrays import Array, Mask
-from dritr_models.evaluation.held_out import HeldOut, Policy
+from dritr_models.evaluation.held_out import Assignment, HeldOut
 from dritr_models.evaluation.intervals import Interval
 
 
@@ -32,7 +32,7 @@ def budget_curve(held: HeldOut, arms: Mask, budgets: Sequence[float]) -> pd.Data
     return pd.DataFrame(rows.values(), index, Interval._fields).sort_index()
 
 
-def _gain(held: HeldOut, scores: Array, difference: Policy, stakes: Array) -> Interval:
+def _gain(held: HeldOut, scores: Array, difference: Assignment, stakes: Array) -> Interval:
     return held.interval(scores, difference, stakes, difference.chance)
 
 

@@ -13,7 +13,7 @@ from scipy.special import ndtri
 from dritr_models.core.ambiguity import Ambiguity, WorstCase, worst_case
 from dritr_models.core.arrays import Array, effective_size
 from dritr_models.evaluation.diagnostics import covariate_means
-from dritr_models.evaluation.held_out import HeldOut, Policy
+from dritr_models.evaluation.held_out import Assignment, HeldOut
 from dritr_models.evaluation.intervals import Interval
 from dritr_models.evaluation.rivals import constant_rivals
 
@@ -77,7 +77,7 @@ class Quantity:
     """One of `quantities`, by row. The regressions choose a population; the scores measure it."""
 
     held: HeldOut
-    policy: Policy
+    policy: Assignment
     loadings: Array
     sign: float
     modelled: Array
@@ -92,7 +92,7 @@ class Quantity:
             best = np.argsort(held.modelled, axis=1)[:, -2:]
             loadings = 2 * loadings - np.eye(len(held.trial.arms))[best].sum(axis=1)
             sign, stakes = 1.0, 2 * stakes
-        modelled, scores = (Policy(loadings).value(x) for x in (held.modelled, held.scored))
+        modelled, scores = (Assignment(loadings).value(x) for x in (held.modelled, held.scored))
         # A fold with lucky outcomes has the lowest predictions from the other folds, and the
         # population must not favour it for that.
         shares, folds, unit = held.sampling.shares, held.folds, scores.std() or 1.0

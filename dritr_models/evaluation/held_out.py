@@ -17,7 +17,7 @@ _FEWEST_FREEDOM = 2.0
 
 
 @dataclass(frozen=True, eq=False)
-class Policy:
+class Assignment:
     """Each row's chance of each arm: a table, or one row for everyone."""
 
     chance: Array
@@ -64,27 +64,27 @@ class HeldOut:
             model_variances=(model.baseline.variance, effect_variance),
         )
 
-    def everyone(self, arm: int) -> Policy:
-        return Policy(np.eye(len(self.trial.arms))[arm])
+    def everyone(self, arm: int) -> Assignment:
+        return Assignment(np.eye(len(self.trial.arms))[arm])
 
     @property
     def is_cross_fitted(self) -> bool:
         return len(self.rule_scores) > 1
 
     @cached_property
-    def rule(self) -> Policy:
+    def rule(self) -> Assignment:
         return self.policy(np.eye(len(self.trial.arms))[self.rule_scores.argmax(axis=2)])
 
-    def policy(self, versions: Array) -> Policy:
+    def policy(self, versions: Array) -> Assignment:
         """The policy that decides each row by the version that did not see it."""
         if not self.is_cross_fitted:
-            return Policy(versions[0])
-        return Policy(versions[self.folds, np.arange(len(self.folds))], versions)
+            return Assignment(versions[0])
+        return Assignment(versions[self.folds, np.arange(len(self.folds))], versions)
 
     def interval(
         self,
         scores: Array,
-        policy: Policy,
+        policy: Assignment,
         stakes: Array,
         loadings: Array | None = None,
         tail: float = 0.0,
@@ -111,7 +111,7 @@ class HeldOut:
         baseline, effect = self.model_variances
         return self.sampling.mean(baseline * on_baseline[..., 0] ** 2 + effect * on_effects)
 
-    def _refit_variance(self, policy: Policy, stakes: Array) -> float:
+    def _refit_variance(self, policy: Assignment, stakes: Array) -> float:
         """What the choice of the rules adds to the variance.
 
         Each fold is scored by a rule that the other folds chose, so the folds' means are
@@ -123,7 +123,7 @@ class HeldOut:
         if policy.versions is None:
             return 0.0
         others = len(policy.versions) - 1
-        moves = (Policy(version - policy.chance).value(stakes) for version in policy.versions)
+        moves = (Assignment(version - policy.chance).value(stakes) for version in policy.versions)
         return sum(map(self.sampling.variance, moves)) / others * math.sqrt(others) / 2
 
     def _few_patients(self, loadings: Array, variance: float) -> tuple[Array, float]:

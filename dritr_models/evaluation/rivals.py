@@ -8,7 +8,7 @@ import numpy as np
 
 from dritr_models.core.arrays import Array
 from dritr_models.data.by_arm import Cap
-from dritr_models.evaluation.held_out import HeldOut, Policy
+from dritr_models.evaluation.held_out import Assignment, HeldOut
 from dritr_models.evaluation.verdict import arm_names, in_words
 
 _MOST_MIXTURES = 10
@@ -24,7 +24,7 @@ class Rival:
     row: str
     gain_row: str
     words: str
-    policy: Policy
+    policy: Assignment
     is_allowed: bool = True
     """Whether it keeps within the budgets."""
 
@@ -48,14 +48,16 @@ def random_rivals(held: HeldOut, caps: Sequence[Cap]) -> list[Rival]:
     arms, names = held.trial.arms, arm_names(held.trial.arms)
     if len(arms) == 2 and (share := joint_limit(caps)) is not None:
         words = f"giving {names[1]} to {100 * share:.3g}% at random"
-        return [Rival("random", "gain_over_random", words, Policy(np.array([1 - share, share])))]
+        return [
+            Rival("random", "gain_over_random", words, Assignment(np.array([1 - share, share])))
+        ]
     corners, rivals = _corners(caps, len(arms)), []
     for shares in _hardest(held, corners[corners.max(axis=1) < 1]):
         used = {j: f"{100 * shares[j]:.3g}%" for j in np.flatnonzero(shares)}
         key = ", ".join(f"{arms[j]} {share}" for j, share in used.items())
         words = in_words([f"{names[j]} to {share}" for j, share in used.items()])
         rows = f"random[{key}]", f"gain_over_random[{key}]"
-        rivals.append(Rival(*rows, f"giving {words} at random", Policy(shares)))
+        rivals.append(Rival(*rows, f"giving {words} at random", Assignment(shares)))
     return rivals
 
 

@@ -125,7 +125,8 @@ def _is_structured(y: Any) -> bool:
 def _status_as_at_fit(rule: Rule, column: pd.Series) -> pd.Series:
     """The fit's label for the event holds in the fit's column alone."""
     if loosely(column.name).casefold() != loosely(rule.sources.get("status")).casefold():
-        if "event" in rule.sources and column.dtype.kind != "b":
+        may_be_reversed = "cens" in str(column.name).casefold() and column.dtype.kind != "b"
+        if "event" in rule.sources and may_be_reversed:
             raise InputError(
                 f"The fit's event was {rule.sources.get('status')} = {rule.sources['event']}. "
                 f"Say which value of {column.name!r} is the event: --event LABEL, or "

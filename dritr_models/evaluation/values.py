@@ -9,13 +9,17 @@ import numpy as np
 import pandas as pd
 
 from dritr_models.core.arrays import Array, effective_size, weighted_quantile
-from dritr_models.evaluation.held_out import HeldOut, Policy
+from dritr_models.evaluation.held_out import Assignment, HeldOut
 from dritr_models.evaluation.intervals import Interval
 from dritr_models.evaluation.rivals import Rival
 
 
 def mean_table(held: HeldOut, rivals: Sequence[Rival]) -> pd.DataFrame:
-    return _table(held, rivals, lambda _: held.scored, of_means=True)
+    table, times = _table(held, rivals, lambda _: held.scored, of_means=True), held.trial.follow_up
+    if times is not None and not held.trial.costs.any():  # the measure cannot leave its range
+        cells = ["rule", *(rival.row for rival in rivals)], ["estimate", "low", "high"]
+        table.loc[cells] = table.loc[cells].clip(0, times.horizon if times.measure == "rmst" else 1)
+    return table
 
 
 def quantile_table(held: HeldOut, rivals: Sequence[Rival], tau: float) -> pd.DataFrame:
@@ -50,13 +54,13 @@ def is_on_ties(held: HeldOut, rivals: Sequence[Rival], quantiles: pd.DataFrame) 
 def _table(
     held: HeldOut,
     rivals: Sequence[Rival],
-    respond: Callable[[Policy], Array],
+    respond: Callable[[Assignment], Array],
     *,
     of_means: bool,
 ) -> pd.DataFrame:
     rule, response, direction = held.rule, respond(held.rule), held.trial.direction
 
-    def interval(scores: Array, policy: Policy, loadings: Array) -> Interval:
+    def interval(scores: Array, policy: Assignment, loadings: Array) -> Interval:
         return held.interval(scores, policy, response, loadings if of_means else None)
 
     ours, gains = rule.value(response), {}
@@ -79,7 +83,7 @@ class _Quantile:
     """The quantiles at the two ends of the level's own interval (Woodruff 1952)."""
 
     @classmethod
-    def of(cls, held: HeldOut, policy: Policy, level: float) -> Self:
+    def of(cls, held: HeldOut, policy: Assignment, level: float) -> Self:
         trial, sampling = held.trial.as_observed(), held.sampling
         benefit = trial.benefit - trial.own(trial.costs)
         follows = trial.received / held.propensity

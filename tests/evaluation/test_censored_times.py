@@ -106,6 +106,7 @@ def test_a_censored_rule_needs_a_status():
 def test_a_trial_with_no_event_leaves_room_for_some():
     row = evaluate(fitted(), draw(200, 3).assign(days=150, died=0), "days").table.loc["treat_all"]
     assert row["estimate"] == pytest.approx(120) and 110 < row["low"] < 119
+    assert row["high"] <= 120
 
 
 def test_the_label_of_the_event_stays_with_its_column(dritr, files):
@@ -115,6 +116,9 @@ def test_the_label_of_the_event_stays_with_its_column(dritr, files):
     expected = evaluate(fitted(), draw(600, 2), "days").table
     in_python = evaluate(load_rule("rule.json"), pd.read_csv("fresh.csv"), "days").table
     pd.testing.assert_frame_equal(in_python, expected, atol=0.2)
+    pd.read_csv("fresh.csv").rename(columns={"CNSR": "censor"}).to_csv("other.csv", index=False)
+    refusal = dritr("evaluate", "rule.json", "other.csv", "--status", "censor", code=1).stderr
+    assert "Say which value of 'censor'" in refusal
     for options in [(), ("--status", "died"), ("--status", "died", "--event", 1)]:
         found = json.loads(dritr("evaluate", "rule.json", "fresh.csv", "--json", *options).stdout)
         table = pd.DataFrame(found["evaluation"]["table"]).T

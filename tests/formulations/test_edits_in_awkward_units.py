@@ -1,4 +1,4 @@
-"""No answer is called optimal, and no check passes, for a model that was not the one meant."""
+"""Edits hold, and reach their optimum, however the covariates are scaled."""
 
 import math
 from dataclasses import replace
@@ -6,8 +6,8 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
-import pyomo.environ as pyo
 import pytest
+from mixed_units import EFFECT, FEW, FEW_EFFECTS, X, build, fit
 from solver_support import INSTANCES, need
 
 from dritr_models import (
@@ -17,45 +17,16 @@ from dritr_models import (
     EditError,
     Fix,
     InfeasibleError,
-    InputError,
     Instance,
     IntegerPoints,
     LinearConstraint,
     RobustALearner,
-    Shrink,
     Sign,
     SolverError,
-    compare,
-    describe,
     export,
     solve,
 )
 from dritr_models.backends.catalogue import KNOWN
-
-rng = np.random.default_rng(1)
-X = pd.DataFrame(
-    {
-        "age": rng.normal(55, 12, 150),
-        "bmi": rng.normal(27, 4, 150),
-        "platelets": rng.normal(250_000, 60_000, 150),
-        "site": rng.choice(list("ABC"), 150),
-    }
-)
-ARM = rng.integers(0, 2, 150)
-BENEFIT = (0.08 * (X.age - 55) - 0.15 * (X.bmi - 27) + (X.site == "B") + 0.2).to_numpy()
-Y = 10 + 0.1 * X.age.to_numpy() + ARM * BENEFIT + rng.standard_t(3, 150)
-EFFECT = BENEFIT + rng.normal(size=150)
-FEW, FEW_EFFECTS = X[["age", "bmi"]][:25], EFFECT[:25]
-
-
-def fit(*edits, loss="pinball", **parameters):
-    learner = RobustALearner(loss, edits=list(edits), **parameters)
-    return learner.fit(X, Y, treatment=ARM, propensity=0.5)
-
-
-def build(*edits, **parameters):
-    learner = RobustALearner("pinball", edits=list(edits), **parameters)
-    return learner.build_model(X, Y, treatment=ARM, propensity=0.5)
 
 
 def exact(*edits):
@@ -191,73 +162,3 @@ def test_assigning_to_a_coefficient_is_refused():
     for attempt in (lambda: fit(slope), lambda: fit(intercept), lambda: slope(build().clone())):
         with pytest.raises(EditError, match=r"\.fix\("):
             attempt()
-
-
-EDITS = (Sign("age", "-"), LinearConstraint({"bmi": 1}, upper=0), Shrink("bmi", 1))
-
-
-@pytest.mark.parametrize(
-    ("change", "kept"),
-    [
-        (lambda m: m.coef["age"].setub(None), (1, 2)),
-        (lambda m: m.side_constraints[1].deactivate(), (0, 2)),
-        (lambda m: m.penalty.set_value(0), (0, 1)),
-        (lambda m: m.penalty.set_value(m.penalty.expr + m.coef["age"] ** 2), (0, 1, 2)),
-        (lambda m: m.coef["age"].fix(-1), (0, 1, 2)),
-        (lambda m: m.split[3].deactivate(), (0, 1, 2)),
-        (lambda m: m.add_component("c", pyo.Constraint(expr=m.intercept <= 0)), (0, 1, 2)),
-    ],
-)
-def test_a_rule_names_only_the_edits_that_still_hold(change, kept):
-    model = build(*EDITS).clone()
-    change(model)
-    named = (*(repr(EDITS[i]) for i in kept), "changed by hand")
-    assert solve(model).edits == named == Instance.from_model(model).solve().edits
-
-
-def test_an_untouched_model_is_not_called_changed():
-    model, named = build(*EDITS), tuple(map(repr, EDITS))
-    assert solve(model).edits == solve(model).edits == solve(model.clone()).edits == named
-    assert solve(build()).edits == ()
-    assert Instance.load(INSTANCES / "qcqp-median-ball.json").solve().edits == ("within_ball",)
-
-
-def test_a_budget_is_not_called_a_change_by_hand():
-    assert solve(build(budget=0.3)).edits == ()
-
-
-def test_the_check_fails_unless_a_reference_was_confirmed(dritr, tmp_path):
-    path = INSTANCES / "lp-median.json"
-    instance = Instance.load(path)
-    negated = {"coefficients": [-x for x in instance.reference.coefficients]}
-    replace(instance, reference=None).save(tmp_path / "none.json")
-    replace(instance, reference=instance.reference.model_copy(update=negated)).save(
-        tmp_path / "negated.json"
-    )
-    for file, solvers, reason in [
-        (path, "highs,hihgs", "hihgs is not installed"),
-        (INSTANCES / "nlp-dr-joint.json", "highs", "no solver finished"),
-        ("none.json", "highs", "no reference"),
-        ("negated.json", "highs", "miss its objective"),
-    ]:
-        assert reason in dritr("compare", file, "--solvers", solvers, "--check", code=1).stderr
-
-
-@pytest.mark.parametrize("path", sorted(INSTANCES.glob("*.json")), ids=lambda path: path.stem)
-def test_each_shipped_reference_reaches_its_objective(path):
-    need("scip")
-    assert abs(Instance.load(path).reference_shortfall()) < 1e-5
-
-
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda: describe(RobustALearner()),
-        lambda: compare(None),
-        lambda: export(build(), None),
-        lambda: Instance.from_estimator(None, X),
-    ],
-)
-def test_a_wrong_argument_is_an_input_error(call):
-    with pytest.raises(InputError):
-        call()
