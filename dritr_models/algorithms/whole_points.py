@@ -12,6 +12,7 @@ from itertools import product
 import numpy as np
 
 from dritr_models.algorithms.supports import Bowl, objective_of, sampled
+from dritr_models.backends.tolerances import FEASIBILITY
 from dritr_models.core.arrays import Array, Mask
 from dritr_models.core.problems import ConvexProblem, RobustProblem
 
@@ -48,6 +49,8 @@ def round_to_points(
     else:
         bowl = Bowl.of(problem, theta)
     objective, ideal = objective_of(problem), space.to_original(theta)[1:, 1:] * per
+    if np.abs(theta[space.slopes]).max(initial=0) <= FEASIBILITY:
+        ideal = np.zeros_like(ideal)  # a solver's noise must not be scaled up to points
     largest = float(np.abs(ideal).max(initial=0)) or space.unit
     tops = np.union1d(np.linspace(1, _OVERSHOOT * limit, _SCALES), np.arange(limit)[-_SCALES:] + 1)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -47,7 +48,9 @@ def _item(feature: Feature, per: float | None) -> str:
 def describe_card(table: pd.DataFrame, arms: Arms) -> tuple[str, str]:
     """How to choose an arm, and the lines of `Points.table` as text."""
     points = table.iloc[:, 2:].to_numpy()
-    lines = [["Points"] if len(arms) == 2 else list(map(str, arms[1:]))]
+    can_win = points[:-1].any(axis=0) | (points[-1] < 0)
+    points, shown = points[:, can_win], list(compress(arms[1:], can_win))
+    lines = [["Points"] if len(arms) == 2 else list(map(str, shown))]
     lines += [[f"{x:+.12g}" if x else "0" for x in row] for row in points[:-1]]
     reasons = [""] + [
         f"if {item}" if np.isnan(per) else f"per {written(per)} of {item}"
@@ -70,6 +73,8 @@ def describe_card(table: pd.DataFrame, arms: Arms) -> tuple[str, str]:
         "  ".join([*map(str.rjust, line, widths), reason]).rstrip()
         for line, reason in zip(lines, reasons, strict=True)
     ]
+    if idle := ", ".join(map(str, compress(arms[1:], ~can_win))):
+        text += ["", f"Never recommended: {idle}."]
     if table["per"].notna().any():
         text += ["", "Fractions count: half of the amount earns half of the points."]
     return heading, "\n".join(text)

@@ -16,6 +16,7 @@ from scipy.optimize import linprog
 
 from dritr_models.algorithms.trees.columns import Columns
 from dritr_models.algorithms.trees.listing import Listed, Lister
+from dritr_models.algorithms.trees.outliers import OUTSIZED, capped
 from dritr_models.algorithms.trees.search import Rows, Search, shapes
 from dritr_models.backends.tolerances import NOISE
 from dritr_models.core.arrays import Array, Index
@@ -57,17 +58,20 @@ def minimise(
             return Best(
                 None, math.inf, math.inf if found.bound >= search.ceiling else -math.inf, tables
             )
-        return Best(found.build(), search.offset + found.cost, search.offset + found.bound, tables)
-    pricing = _Pricing(problem, columns, tables, deadline)
-    for tree in (*starts, *(range(len(problem.arms)) if problem.first is None else ())):
-        pricing.add(tree)
-    pricing.find_prices(quick)
-    pricing.adjust()
-    if not quick:
-        pricing.close_gap()
-    return Best(
-        pricing.tree, pricing.value, min(pricing.bound, pricing.value), tables, (*pricing.pool,)
-    )
+        best = Best(found.build(), search.offset + found.cost, search.offset + found.bound, tables)
+        is_blurred = 0 < OUTSIZED * found.cost < search.ceiling
+    else:
+        pricing = _Pricing(problem, columns, tables, deadline)
+        best = pricing.run(starts, quick)
+        is_blurred = OUTSIZED * (best.value - tables.min(axis=2).sum(axis=1).max()) < pricing.span
+    if not is_blurred or best.tree is None or not (finer := capped(problem, tables, best.tree)):
+        return best
+    lowered, offset = finer
+    again = minimise(problem, columns, lowered, deadline, (best.tree, *starts), quick=quick)
+    before = float(problem.chosen(lowered, best.tree).sum(axis=1).max())
+    if again.value > before:
+        again = replace(again, tree=best.tree, value=before)
+    return replace(again, value=offset + again.value, bound=offset + again.bound, goals=tables)
 
 
 @dataclass(eq=False)
@@ -81,6 +85,12 @@ class _Pricing:
     tree: Node | None = None
     value: float = math.inf
     bound: float = -math.inf
+    search: Search = field(init=False)
+    """The search at the best prices so far."""
+    base: float = field(init=False)
+    """What turns one of its costs into a bound on the value."""
+    least: float = field(init=False)
+    """Its bound on the cost of every tree."""
 
     def __post_init__(self) -> None:
         limits = self.problem.limits
@@ -93,6 +103,16 @@ class _Pricing:
     @property
     def is_done(self) -> bool:
         return self.bound >= self.value - self.tie or time.perf_counter() >= self.deadline
+
+    def run(self, starts: Sequence[Node], quick: bool) -> Best:
+        leaves = range(len(self.problem.arms)) if self.problem.first is None else ()
+        for tree in (*starts, *leaves):
+            self.add(tree)
+        self.find_prices(quick)
+        self.adjust()
+        if not quick:
+            self.close_gap()
+        return Best(self.tree, self.value, min(self.bound, self.value), self.goals, (*self.pool,))
 
     def add(self, tree: Node) -> None:
         if replace(self.problem, limits=()).allows(tree):
@@ -112,12 +132,8 @@ class _Pricing:
             found = search.run(quick=is_rough)
             base = search.offset - float(prices[len(self.goals) :] @ self.most)
             if base + found.cost > best:
-                best, self.search, self.base, self.least = (
-                    base + found.cost,
-                    search,
-                    base,
-                    found.bound,
-                )
+                best = base + found.cost
+                self.search, self.base, self.least = search, base, found.bound
             self.bound = max(self.bound, base + found.bound)
             if found.bound >= search.ceiling or self.bound > self.worst:
                 self.bound = math.inf

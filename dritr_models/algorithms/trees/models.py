@@ -11,6 +11,7 @@ import pyomo.environ as pyo
 
 from dritr_models.algorithms.engine import Engine
 from dritr_models.algorithms.trees.limited import Best
+from dritr_models.algorithms.trees.outliers import usual_unit
 from dritr_models.backends.matrix import MatrixForm, read_model
 from dritr_models.backends.tolerances import OPTIMALITY, PROVEN
 from dritr_models.backends.verified import CheckedResult, solve_form
@@ -47,7 +48,7 @@ class Solved:
         gap = None if bound is None else self.objective - bound
         status = Status.TIME_LIMIT if self.is_late else Status.FEASIBLE
         tolerance = PROVEN if self.explicit_rows else OPTIMALITY
-        if gap is not None and gap <= tolerance * problem.unit:
+        if gap is not None and gap <= tolerance * usual_unit(problem):
             status = Status.OPTIMAL
         return Solution(
             solver=self.answer.solver,
@@ -82,7 +83,7 @@ def solve_condensed(problem: TreeProblem, best: Best, engine: Engine, deadline: 
     tree, is_late = problem.simplify(best.tree), time.perf_counter() >= deadline
     if not problem.allows(tree):
         raise SolverError("The search gave a tree that breaks a limit. Please report this.")
-    is_open = best.bound < best.value - OPTIMALITY * problem.unit
+    is_open = best.bound < best.value - OPTIMALITY * usual_unit(problem)
     places = find_places(problem, (tree, *(best.others if is_open else ())))
     model = build_choice(problem, places, best.goals)
     answer = _solve(model, read_model(model), engine, deadline)
@@ -90,9 +91,10 @@ def solve_condensed(problem: TreeProblem, best: Best, engine: Engine, deadline: 
         problem.simplify(read_choice(model, places[0], len(problem.arms))),
         problem.risk(tree),
     )
+    bound = risk - (best.value - best.bound)  # huge rewards round the two sums differently
     if chosen != tree and problem.allows(chosen) and problem.risk(chosen) < risk:
         tree, risk = chosen, problem.risk(chosen)
-    return Solved(tree, risk, best.bound, answer, 0, is_late)
+    return Solved(tree, risk, bound, answer, 0, is_late)
 
 
 def solve_full(

@@ -16,6 +16,7 @@ import numpy as np
 
 from dritr_models.algorithms.trees.columns import Columns
 from dritr_models.algorithms.trees.limited import Best, minimise
+from dritr_models.algorithms.trees.outliers import usual_unit
 from dritr_models.backends.tolerances import OPTIMALITY, SEARCH_GAP
 from dritr_models.core.arrays import Array
 from dritr_models.core.trees import Node, TreeProblem
@@ -50,7 +51,7 @@ def _add_populations(problem: TreeProblem, columns: Columns, deadline: float, tr
     """Quick rounds come first, since a proof against too few populations would be wasted."""
     risks, goals = {tree: problem.risk(tree)}, [problem.worst_costs(tree)]
     bound = -problem.worst_case(problem.losses.min(axis=1)).value
-    tie, is_quick = OPTIMALITY * problem.unit / 2, True
+    tie, is_quick = OPTIMALITY * usual_unit(problem) / 2, True
     starts: tuple[Node, ...] = ()
     while bound < risks[tree] - tie and time.perf_counter() < deadline:
         best = minimise(
@@ -86,7 +87,7 @@ class _Ball:
         self.losses = np.where(self.weights[:, None] > 0, self.problem.losses, -math.inf)
 
     def search(self, plain: Best) -> Best:
-        problem, tie = self.problem, SEARCH_GAP * self.problem.unit
+        problem, tie = self.problem, SEARCH_GAP * usual_unit(self.problem)
         self._descend()
         low, top = float(problem.losses.min()), float(problem.losses.max())
         if self.power > 1:

@@ -84,6 +84,12 @@ def depth_of(shape: Shape) -> int:
     return 0 if shape is None else 1 + max(map(depth_of, shape))
 
 
+def _top_of(shape: Shape, depth: int) -> Shape:
+    if shape is None or depth == 0:
+        return None
+    return _top_of(shape[0], depth - 1), _top_of(shape[1], depth - 1)
+
+
 @dataclass(eq=False)
 class Search:
     """Searches on one table of costs. A cost of infinity means that no tree is allowed."""
@@ -290,7 +296,7 @@ class Search:
         deadline, now = self.deadline, time.perf_counter()
         share = len(rows.index) / len(self.costs) / self.problem.depth
         self.deadline = now + (deadline - now) * share
-        top = self.best(rows, shape and (shape[0] and (None, None), shape[1] and (None, None)))
+        top = self.best(rows, _top_of(shape, 2))
         self.deadline, tree = deadline, top.build()
         if shape is None or depth_of(shape) <= 2 or not isinstance(tree, Branch):
             return top

@@ -13,6 +13,8 @@ from dritr_models.formulations.edits import IntegerPoints
 from dritr_models.rules.points import Points
 
 _SHORT_DIGITS = 6
+_IDLE_MARGIN = 2
+"""In widths of the range of the patients' totals."""
 
 
 def points_of(
@@ -30,6 +32,23 @@ def points_of(
         else:
             per.append(amount if math.isclose(amount * steps[feature.name], worth) else 1.0)
     return Points(worth, tuple(per))
+
+
+def without_idle_arms(rule: Array, points: Points, space: RuleSpace, patients: Array) -> Array:
+    """`rule` with the same decisions on `patients`, and no points for an arm that none gets."""
+    scores = points.on_paper(space.unit * space.scores(patients, space.to_scaled(rule)))
+    is_given = np.isin(range(len(rule)), scores.argmax(axis=1))
+    plain, means = rule.copy(), scores.mean(axis=0)
+    if is_given.sum() == 1:
+        plain[:, 0], plain[:, 1:] = means, 0.0
+        return plain
+    plain[~is_given] = 0.0
+    plain[~is_given, 0] = np.minimum(means[~is_given], 0.0)
+    # Only the first arm gives cut-offs their level. It stays out of reach of patients like these.
+    margin = _IDLE_MARGIN * np.ptp(scores[:, is_given], axis=0).max() + points.worth
+    spare = math.floor((scores.max(axis=1).min() - margin) / points.worth)
+    plain[is_given, 0] -= max(spare, 0) * points.worth
+    return plain
 
 
 def with_round_cutoffs(

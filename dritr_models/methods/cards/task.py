@@ -28,7 +28,7 @@ from dritr_models.formulations.edits import AtMost, IntegerPoints
 from dritr_models.formulations.held import CardEdit, Held
 from dritr_models.methods.cards.chosen import Chosen
 from dritr_models.methods.cards.holding import changed, without
-from dritr_models.methods.cards.scale import points_of, with_round_cutoffs
+from dritr_models.methods.cards.scale import points_of, with_round_cutoffs, without_idle_arms
 from dritr_models.methods.cards.search import CardSearch, Proposal
 from dritr_models.methods.cards.tuning import free_fit, tuned_as
 from dritr_models.methods.limits.assessment import assess, users_penalty
@@ -235,10 +235,14 @@ class Carded(Generic[R]):
         if pricing is not None and pricing.audience is not None:
             counted.append(pricing.audience[0])
         patients = space.mix(np.vstack(counted)[:, trial.encoding.columns_of(space.names)])
-        rule = with_round_cutoffs(fit.rule, points, space, patients, is_allowed)
-        try:
-            moved = assess(fit, fit, rule, changed(engine, Held, space))
-        except InfeasibleError:  # an edit holds the cut-off where it is
+        plain = without_idle_arms(fit.rule, points, space, patients)
+        is_plainer = is_allowed(plain) and not np.array_equal(plain, fit.rule)
+        for start in (plain, fit.rule) if is_plainer else (fit.rule,):
+            rule = with_round_cutoffs(start, points, space, patients, is_allowed)
+            with suppress(InfeasibleError):  # an edit may hold the points or the cut-off
+                moved = assess(fit, fit, rule, changed(engine, Held, space))
+                break
+        else:
             return fit
         status = solution.status
         if status is Status.STATIONARY or (status is Status.OPTIMAL and not _is_closed(moved)):
