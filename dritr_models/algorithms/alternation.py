@@ -12,6 +12,7 @@ from dritr_models.algorithms.bsum import BsumRun
 from dritr_models.algorithms.population import WrittenSet
 from dritr_models.algorithms.robust import Search
 from dritr_models.core.arrays import Array
+from dritr_models.core.errors import TimeLimitError
 from dritr_models.core.losses import ramp
 from dritr_models.core.populations import Populations
 from dritr_models.core.problems import RobustProblem
@@ -55,15 +56,19 @@ def alternate(problem: RobustProblem, written: WrittenSet, search: Search) -> Bs
 
     for done in range(_ROUNDS):
         losses = run.risk.patient_losses
-        ratio, masses = worst_ratio(losses), problem.weights * losses
-        if done and ratio @ masses < (corners @ masses).max() + _CLOSE:
+        try:
+            ratio, masses = worst_ratio(losses), problem.weights * losses
+            if not done and (variance := run.risk.variance) > _CLOSE:
+                # A smoothed rule could hedge against any fixed population by leaving patients half
+                # decided. A real rule decides, so that is charged at what it would cost.
+                drawn = _drawn_losses(run.risk, search.rng)
+                cost = (worst_ratio(drawn) - ratio) @ (problem.weights * drawn)
+                problem = replace(problem, indecision=max(float(cost), 0.0) / variance)
+        except TimeLimitError:
+            return replace(run, status=Status.TIME_LIMIT)
+        is_close = done and ratio @ masses < (corners @ masses).max() + _CLOSE
+        if is_close and not search.engine.clock.has_used():  # a solve cut short proves nothing
             return run
-        if not done and (variance := run.risk.variance) > _CLOSE:
-            # A smoothed rule could hedge against any fixed population by leaving patients half
-            # decided. A real rule decides, so that is charged at what it would cost.
-            drawn = _drawn_losses(run.risk, search.rng)
-            cost = (worst_ratio(drawn) - ratio) @ (problem.weights * drawn)
-            problem = replace(problem, indecision=max(float(cost), 0.0) / variance)
         corners = np.vstack([corners, ratio])
         problem = replace(problem, populations=Populations(corners=corners))
         run = search.run(problem, run)

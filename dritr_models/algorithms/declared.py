@@ -88,11 +88,7 @@ class Declared:
         within = ""
         if self.c is not None and math.isfinite(self.c):
             within = f" within c = {self.c:.3g} (k = {self.k:g})"
-        limits = [
-            str(x) if isinstance(x, SetRecord) else f"the constraints of {name_of(x)}"
-            for x in self.parts
-        ]
-        having = f" with {' and '.join(limits)}" if limits else ""
+        having = f" with {_in_words(self.parts)}" if self.parts else ""
         return f"{goal} in the worst population{within}{having}"
 
     @property
@@ -113,7 +109,7 @@ class Declared:
         if not self.parts:
             return self, Ambiguity(self.c or 1.0, self.k)
         if trial.whole is None:
-            return self.on_baseline(baseline_of(trial))
+            return self.on_baseline(replace(baseline_of(trial), labels=trial.labels))
         settled, found = self.on(trial.whole)
         return settled, found.take(trial.whole.rows.searchsorted(trial.rows), trial.weights)
 
@@ -122,7 +118,7 @@ class Declared:
         found = read_written(records, baseline, self.writers) if self.writers else records
         smallest = found.smallest_radius(baseline.weights)
         if math.isinf(smallest):
-            raise InfeasibleError(_why_empty(found, baseline))
+            raise InfeasibleError(_why_empty(found, self.parts))
         c = ROOM * smallest if self.c is None else self.c
         if c < smallest:
             raise InfeasibleError(
@@ -172,11 +168,14 @@ def build_worst_case(
               sum_i w[i] * (ratio[i] / c)**k <= 1             radius
               ratio >= 0, and the constraints of `ambiguity`
 
-    `c`, `k`, `ambiguity` and `risk` are as in `DRITR`. Under "regret", g is 0 for the best arm.
+    `c`, `k`, `ambiguity` and `risk` are as in `DRITR`. Under "regret", g is the chosen arm's reward
+    less the best arm's, so the minimum is the worst regret, negated.
     """
     declared, arms = Declared.checked(c, k, ambiguity, risk), rule.scores(X).argmax(axis=1)
     losses = centred_losses(_read_rewards(effect, rule, len(arms)), risk)
     gains = -losses[np.arange(len(arms)), arms]
+    if declared.risk == "regret":
+        gains /= 2  # the losses are twice the shortfall
     worst_case(gains, 1.0, k, sample_weight)  # it checks the weights
     weights = np.ones(len(arms)) if sample_weight is None else np.asarray(sample_weight, float)
     baseline = _baseline_in(X, rule, weights, declared)
@@ -231,10 +230,16 @@ def _baseline_in(X: Any, rule: Rule, weights: Array, declared: Declared) -> Base
         name: read_labels(get_column(frame, name, "The column of Groups")).codes
         for name in declared.group_columns
     }
-    return Baseline(np.arange(len(frame)), weights, x, groups)
+    return Baseline(np.arange(len(frame)), weights, x, groups, frame.index)
 
 
-def _why_empty(found: Populations | WrittenSet, baseline: Baseline) -> str:
+def _in_words(parts: tuple[Part, ...]) -> str:
+    return " and ".join(
+        str(x) if isinstance(x, SetRecord) else f"the constraints of {name_of(x)}" for x in parts
+    )
+
+
+def _why_empty(found: Populations | WrittenSet, parts: tuple[Part, ...]) -> str:
     limits = (found.populations if isinstance(found, WrittenSet) else found).means
     for limit in limits:
         least, most = limit.values.min(), limit.values.max()
@@ -244,8 +249,7 @@ def _why_empty(found: Populations | WrittenSet, baseline: Baseline) -> str:
                 f"{limit.high:g}, but these rows run only from {least:g} to {most:g}. Check its "
                 "units."
             )
-    names = f" ({', '.join(limit.name for limit in limits)})" if limits else ""
     return (
-        f"The ambiguity set is empty at any c: no reweighting of these rows meets all its limits"
-        f"{names} at once. Widen or drop one of them."
+        f"The ambiguity set is empty at any c: no reweighting of these rows meets all its limits "
+        f"({_in_words(parts)}) at once. Widen or drop one of them."
     )

@@ -122,7 +122,7 @@ class Engine:
         return model
 
     def give_data(self, model: pyo.ConcreteModel) -> None:
-        if self.data is not None and "score" in vars(model):
+        if self.data is not None and _has_patients(model):
             add_data(model, self.data())
 
     def solve(
@@ -166,7 +166,7 @@ def read_point(
     for j, (variable, size) in enumerate(zip(variables, rule_sizes(space), strict=True)):
         if id(variable) in solved or variable.fixed:
             named[j] = _tidy(variable, size, rounded=bool(form.integer.any() and j % space.size))
-    if "score" in vars(model):
+    if _has_patients(model):
         _clear_of_zero(model, theta, original)
     for variable, value in zip(variables, named.tolist(), strict=True):
         if not variable.fixed:
@@ -180,8 +180,13 @@ def read_point(
         penalty = pyo.value(model.penalty) / origin.unit
     rows = len(vars(model).get("rows", ()))
     step = Step(0, origin.form, rows, answer.solver, answer.objective, answer.seconds)
-    is_loss_edited = "score" in vars(model) and has_edited_loss(model)
+    is_loss_edited = _has_patients(model) and has_edited_loss(model)
     return Iterate(theta, penalty, original, answer, (step,), is_loss_edited)
+
+
+def _has_patients(model: pyo.ConcreteModel) -> bool:
+    """Whether the model names its patients and their scores, as a condensed one does not."""
+    return "score" in vars(model)
 
 
 def _clear_of_zero(model: pyo.ConcreteModel, theta: Array, original: Array) -> None:

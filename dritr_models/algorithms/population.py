@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +11,18 @@ import numpy as np
 import pyomo.environ as pyo
 
 from dritr_models.algorithms.engine import Engine
-from dritr_models.backends.catalogue import MissingSolverError
+from dritr_models.backends.catalogue import MissingSolverError, find_solver
 from dritr_models.backends.matrix import MatrixForm, read_model
 from dritr_models.backends.verified import CheckedResult, solve_form
 from dritr_models.core.ambiguity import WorstCase
 from dritr_models.core.arrays import Array, Index, effective_size
-from dritr_models.core.errors import EditError, InfeasibleError, InputError
+from dritr_models.core.errors import (
+    EditError,
+    InfeasibleError,
+    InputError,
+    SolverError,
+    TimeLimitError,
+)
 from dritr_models.core.populations import MeanLimit, Populations
 from dritr_models.core.sets import Baseline
 from dritr_models.formulations.population import (
@@ -52,7 +58,10 @@ def solve_worst_case(
     """Solve a model from ``build_worst_case``. The answer is checked, and loaded into the model."""
     if not hasattr(model, "ratio"):
         raise InputError("solve_worst_case needs a model that build_worst_case returned.")
-    engine = Engine.configure(solver, time_limit)
+    return _solve(model, Engine.configure(solver, time_limit))
+
+
+def _solve(model: pyo.ConcreteModel, engine: Engine) -> WorstCaseSolution:
     typical_cost = float(np.abs(read_model(model).cost).mean()) or 1 / len(model.ratio)
     form = read_model(model, 1 / typical_cost)
     answer = solve_form(model, form, engine.solver, engine.clock.for_solver())
@@ -68,13 +77,17 @@ class WrittenSet:
     populations: Populations
     baseline: Baseline
     writers: tuple[Writer, ...]
+    engine: Engine = field(default_factory=Engine)
+    """The fit's solver and clock."""
+    notes: list[str] = field(default_factory=list)
+    """Why another solver stands in for the user's, once one has had to."""
 
     def worst_case(self, values: Array, weights: Array) -> WorstCase:
         shares, model = weights / weights.sum(), self._model_for(weights)
         centred = values - shares @ values
         aim_at_mean(model, centred if centred.any() else np.ones(len(values)))
         try:
-            ratio = solve_worst_case(model).weights.clip(0)
+            ratio = self._solve(model).weights.clip(0)
         except MissingSolverError as error:
             raise MissingSolverError(
                 f"A solver must find this ambiguity set's worst case. {error} Linear constraints "
@@ -92,7 +105,7 @@ class WrittenSet:
     def take(self, index: Index, weights: Array) -> "WrittenSet":
         """The functions write the set again, on these rows."""
         populations = self.populations.take(index, weights)
-        return WrittenSet(populations, self.baseline.take(index, weights), self.writers)
+        return replace(self, populations=populations, baseline=self.baseline.take(index, weights))
 
     def smallest_radius(self, weights: Array) -> float:
         """The smallest c that leaves a population; infinite if none does."""
@@ -100,9 +113,28 @@ class WrittenSet:
         model = self._write(replace(self.populations, c=math.inf), weights)
         aim_at_norm(model, k)
         try:
-            return max(solve_worst_case(model).value ** (1 if math.isinf(k) else 1 / k), 1.0)
+            return max(self._solve(model).value ** (1 if math.isinf(k) else 1 / k), 1.0)
         except InfeasibleError:
             return math.inf
+
+    def _solve(self, model: pyo.ConcreteModel) -> WorstCaseSolution:
+        """By the user's solver if it can: it was chosen for the rule's model, of another class."""
+        asked = self.engine.solver or find_solver("auto")
+        automatic = replace(self.engine, solver=find_solver("auto", verbose=asked.verbose))
+        if self.notes or (asked.interface == "auto" and not asked.options):
+            return _solve(model, automatic)
+        try:
+            return _solve(model, self.engine)
+        except (InfeasibleError, TimeLimitError):
+            raise
+        except (SolverError, InputError) as error:
+            found = _solve(model, automatic)
+            reason = str(error).splitlines()[0].split(". ")[0].rstrip(".")
+            self.notes.append(
+                f"The ambiguity set's worst cases were found by {found.answer.solver}, with its "
+                f"usual options, because {reason}."
+            )
+            return found
 
     def _model_for(self, weights: Array) -> pyo.ConcreteModel:
         own = self.baseline.weights
@@ -158,13 +190,12 @@ def _check_convex(form: MatrixForm) -> None:
     if form.integer.any():
         name = form.variables[int(form.integer.argmax())].name
         raise EditError(f"The ambiguity set is not convex: {name} is an integer. {remedy}")
-    rows = [row for row in form.nonlinear_constraints if id(row) not in form.cones]
-    if form.is_convex or not rows:
+    rows = [row for row in form.nonlinear_constraints if id(row) in form.not_convex]
+    if not rows:
         return
-    bent = next((row for row in rows if row.has_lb() and row.has_ub()), None)
-    bent = _bent_wrongly(form, rows) if bent is None else bent
-    if bent is None and all(row.body.polynomial_degree() == 2 for row in rows):
-        bent = rows[0] if len(rows) == 1 else "a quadratic constraint"
+    sure = (x for x in rows if (x.has_lb() and x.has_ub()) or x.body.polynomial_degree() == 2)
+    if (bent := next(sure, None)) is None:
+        bent = _bent_wrongly(form, rows)
     if bent is not None:
         raise EditError(
             f"The ambiguity set is not convex, because of {bent}. {remedy} Keep a convex function "

@@ -30,7 +30,10 @@ def write_steps(point: Iterate, engine: Engine) -> Iterator[Any]:
     steps = {step.iteration: step for step in point.steps if isinstance(step, MajorantStep)}
     if not steps:
         raise InputError("This rule does not come from BSUM, so it has one model. Export that.")
-    return (engine.edited(build_majorant(step.touches())) for step in steps.values())
+    risks = (step.touches() for step in steps.values())
+    # A step's damping is no part of the model.
+    undamped = (replace(x, problem=replace(x.problem, is_damped=False)) for x in risks)
+    return (engine.edited(build_majorant(risk)) for risk in undamped)
 
 
 def aim_of(aim: str, is_loss_edited: bool) -> str:

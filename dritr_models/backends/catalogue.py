@@ -217,6 +217,8 @@ def choose_solver(wanted: Solver | None, model_class: str) -> Solver:
 def _by_name(name: str) -> Solver:
     if name.lower() in KNOWN:
         return KNOWN[name.lower()]
+    if name.lower() in ("scip_direct", "scip_persistent"):
+        return KNOWN["scip"]
     family = next((solver for solver in KNOWN.values() if solver.name in name.lower()), None)
     # An unknown solver may try any class, because its answer is checked like every other.
     return Solver(name, name, _OTHER_CLASSES.get(name, family.classes if family else _ALL))
@@ -233,6 +235,10 @@ def _from_object(own: Any) -> Solver:
     ).lower()
     known = next((solver for solver in KNOWN.values() if solver.name in name), None)
     family = known or _by_name(name.split()[0])
+    # Pyomo's in-process interface to SCIP can hang, and APPSI's to HiGHS takes no QP.
+    is_appsi = any(".appsi." in x.__module__ for x in type(own).__mro__)
+    if (family.name == "scip" and "scipampl" not in name) or (family.name == "highs" and is_appsi):
+        return find_solver(family, dict(own.options.items()))
     # The package's settings are spelled for the interface that it would have used.
     is_usual = family.name in ("ipopt", "gurobi", "xpress") or "cplexdirect" in name
     usual = {k: x for k, x in family.options.items() if is_usual and k not in own.options}

@@ -57,6 +57,8 @@ class MatrixForm:
     """"LP", "QP" or "QCQP", all convex, or else "NLP"."""
     cones: dict[int, Cone] = field(default_factory=dict)
     """The nonlinear constraints that are second-order cones, by the constraint's id."""
+    not_convex: frozenset[int] = frozenset()
+    """The ids of the nonlinear constraints that are neither convex quadratics nor cones."""
 
     @property
     def model_class(self) -> str:
@@ -283,6 +285,7 @@ def _assemble(
         nonlinear_scale=nonlinear_scale,
         continuous_class=max(kinds, key=("LP", "QP", "QCQP", "NLP").index),
         cones=cones,
+        not_convex=frozenset(reader.not_convex - cones.keys()),
     )
 
 

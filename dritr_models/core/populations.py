@@ -13,7 +13,7 @@ from dritr_models.core.arrays import Array, Index, effective_size
 from dritr_models.core.errors import InfeasibleError, SolverError
 from dritr_models.core.tilting import RESIDUAL, Limits, Tilt, solve_tilt
 
-_BARRIERS = (1e-7, 1e-6, 1e-5, 1e-4)
+BARRIERS = (1e-7, 1e-6, 1e-5, 1e-4)
 """The error allowed in a worst case, in SDs of the values: the first that rounding permits."""
 _RADIUS_ERROR = 1e-4
 _LOOSENINGS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.7)
@@ -100,7 +100,7 @@ class Populations:
             # With a barrier on the ball alone, the centre is the member furthest inside it. It is
             # accurate only once the ball is not much too large.
             cells = Cells.of(replace(self, c=high * (1 + 1 / self.k)), shares)
-            barrier = np.full(len(cells.limits.sides), _BARRIERS[1])
+            barrier = np.full(len(cells.limits.sides), BARRIERS[1])
             if not cells.limits.has_ball:
                 break
             barrier[len(cells.limits.bounds)] = 1.0
@@ -194,7 +194,7 @@ class Cells:
             return is_worst / (self.mass @ is_worst)
         centred = loss - self.mass @ loss
         scaled = centred / (math.sqrt(self.mass @ centred**2) or 1.0)
-        for barrier in _BARRIERS:
+        for barrier in BARRIERS:
             tilt = solve_tilt(self.limits, scaled, self.mass, barrier)
             if tilt.is_solved:
                 return tilt.ratio / (self.mass @ tilt.ratio)

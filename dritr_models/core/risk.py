@@ -14,6 +14,7 @@ import numpy as np
 from dritr_models.core.ambiguity import Dual, excess_over_each
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.losses import HALF_RAMP, ramp
+from dritr_models.core.populations import BARRIERS
 from dritr_models.core.problems import ConvexProblem, Quadratic, RobustProblem
 from dritr_models.core.tilting import Tilt, solve_tilt
 
@@ -86,6 +87,10 @@ class RampRisk:
             return pairs.for_each(self.problem.weights) * pairs.stakes
         power = ambiguity.power
         return self._contrast(power) * (ambiguity.c * self.dual.lam / (2 * power))
+
+    def unrounded(self) -> "RampRisk":
+        """This risk with the true worst case as its value, which a search rounds off."""
+        return self
 
     def derivatives(self) -> tuple[Array, Array]:
         """The gradient and Hessian of the risk in `theta`, with (η, λ) following it."""
@@ -173,6 +178,12 @@ class _TiltedRisk(_DeclaredRisk):
         cells.recent["multipliers"] = tilt.multipliers
         return cls(problem, theta, margin, Dual(-math.inf, math.inf, tilt.value), tilt)
 
+    def unrounded(self) -> RampRisk:
+        near = self.tilt
+        sharper = (solve_tilt(near.limits, near.loss, near.mass, x) for x in BARRIERS)
+        tilt = next((x for x in sharper if x.is_solved), near)
+        return replace(self, dual=replace(self.dual, risk=tilt.bound))
+
     @cached_property
     def row_weights(self) -> Array:
         return np.maximum(self._moved(self.tilt.gains), 0.0) / 2
@@ -212,6 +223,13 @@ class _MixtureRisk(_DeclaredRisk):
         if problem.indecision:
             value += problem.indecision * _variance(problem, margin)
         return cls(problem, theta, margin, Dual(-math.inf, math.inf, float(value)), mixture, tilt)
+
+    def unrounded(self) -> RampRisk:
+        cells = self.problem.cells
+        loss = cells.average(self.patient_losses)
+        worst = float((cells.worst_ratio(loss) * cells.mass) @ loss)
+        value = worst + self.problem.indecision * self.variance
+        return replace(self, dual=replace(self.dual, risk=value))
 
     def derivatives(self) -> tuple[Array, Array]:
         gradient, hessian = super().derivatives()

@@ -28,6 +28,8 @@ class Baseline:
     x: Mapping[str, Array]
     """The features by name, in original units."""
     groups: Mapping[str, Index]
+    labels: Any = None
+    """The whole table's index, if it has one."""
 
     def take(self, index: Index, weights: Array) -> "Baseline":
         return Baseline(
@@ -35,6 +37,7 @@ class Baseline:
             weights,
             {name: values[index] for name, values in self.x.items()},
             {name: codes[index] for name, codes in self.groups.items()},
+            self.labels,
         )
 
 

@@ -33,6 +33,10 @@ def build_reweighting(baseline: Baseline, writers: Sequence[Writer]) -> pyo.Conc
         for i, value in zip(ids, values.tolist(), strict=True)
     }
     model.x = pyo.Param(model.rows, model.names, initialize=cells, doc="in original units")
+    labels = ids if baseline.labels is None else baseline.labels[baseline.rows].tolist()
+    model.label = pyo.Param(
+        model.rows, initialize=dict(zip(ids, labels, strict=True)), within=pyo.Any
+    )
     model.ratio = pyo.Var(model.rows, domain=pyo.NonNegativeReals, initialize=1.0)
     model.side_constraints = pyo.ConstraintList(doc="the user's constraints")
     for write in writers:
@@ -119,8 +123,14 @@ def _run(write: Writer, model: pyo.ConcreteModel) -> None:
     try:
         returned = write(model)
     except Exception as error:
-        known = ", ".join(map(repr, model.names))
-        hint = f" The names in model.x are {known}." if isinstance(error, KeyError) else ""
+        hint = ""
+        if isinstance(error, KeyError) and "component 'x'" in str(error):
+            hint = f" The names in model.x are {', '.join(map(repr, model.names))}."
+        if isinstance(error, KeyError) and "indexed component" in str(error):
+            hint += (
+                " A fold or a resample has only some of the rows, so loop over model.rows, or "
+                "test `i in model.rows` before you name a row."
+            )
         raise EditError(
             f"The ambiguity function {name} raised {type(error).__name__}: {error}.{hint}"
         ) from error

@@ -11,7 +11,7 @@ import pandas as pd
 from dritr_models.algorithms.alternation import alternate, best_run
 from dritr_models.algorithms.bsum import BsumRun, Stopping
 from dritr_models.algorithms.declared import UNDECLARED, AnySet, Declared
-from dritr_models.algorithms.engine import Engine
+from dritr_models.algorithms.engine import Clock, Engine
 from dritr_models.algorithms.forms import describe_run, solve_exact, solve_joint
 from dritr_models.algorithms.population import WrittenSet
 from dritr_models.algorithms.robust import ROUGH, Search, cross_validate_alpha, is_flat
@@ -116,7 +116,11 @@ class RobustTask:
         return problem.tuned(alpha=self.alpha or 0.0)
 
     def solve(self, engine: Engine) -> Fit[RobustResult]:
-        run, result = self._run(engine, self.algorithm)
+        task = self
+        if isinstance(self.ambiguity, WrittenSet):  # only the search itself is timed
+            untimed = replace(engine, clock=Clock())
+            task = replace(self, ambiguity=replace(self.ambiguity, engine=untimed, notes=[]))
+        run, result = task._run(engine, self.algorithm)
         problem = run.risk.problem
         if self.algorithm == "joint":
             point, solution = solve_joint(run, engine)
@@ -124,10 +128,13 @@ class RobustTask:
             problem = problem.tuned(c=self.ball.c)
             point, solution = solve_exact(problem, run.point, engine)
         else:
-            point, solution = run.point, describe_run(run, engine)
+            point = run.point
+            solution = describe_run(replace(run, risk=run.risk.unrounded()), engine)
         notes = (*self.rewards.notes, *note_status(solution.status))
         if solution.status is not Status.TIME_LIMIT:
-            notes += self._note_radius(problem, point.theta)
+            notes += task._note_radius(problem, point.theta)
+        if isinstance(task.ambiguity, WrittenSet):
+            notes += tuple(task.ambiguity.notes)
         return Fit(problem, point, solution, result, notes)
 
     def write(
@@ -171,7 +178,9 @@ class RobustTask:
         search, problem = Search(engine, np.random.default_rng(self.seed), rough), self.problem
         if self.declared.parts and (not self.accelerate or engine.scope >= Scope.ROWS):
             problem = replace(problem, is_damped=True)
-        written = self.ambiguity if isinstance(self.ambiguity, WrittenSet) else None
+        written = None
+        if isinstance(self.ambiguity, WrittenSet):
+            written = replace(self.ambiguity, engine=engine)
         if written and self.alpha is None:  # the penalty is chosen against these worst cases
             problem = alternate(problem.tuned(alpha=ALPHAS[1]), written, search).risk.problem
         rows, risks = sample_rows(len(self.trial), _SEARCH_ROWS), None
@@ -277,7 +286,8 @@ def write_run(run: BsumRun, algorithm: str, iteration: int | None, ambiguity: Am
         theta = run.anchors[iteration]
     if algorithm == "exact":
         return build_exact(problem, theta)
-    return (build_joint if algorithm == "joint" else build_majorant)(RampRisk.at(problem, theta))
+    risk = RampRisk.at(problem, theta).unrounded()
+    return build_joint(risk) if algorithm == "joint" else build_majorant(risk)
 
 
 def finish(run: BsumRun, search: Search, stopping: Stopping) -> BsumRun:

@@ -15,7 +15,7 @@ from dritr_models import (
     export,
     solve,
 )
-from dritr_models.backends.catalogue import read_options
+from dritr_models.backends.catalogue import find_solver, read_options
 
 X, Y, ARM = draw(60)
 DESIGN = {"treatment": ARM, "propensity": 0.5}
@@ -108,3 +108,15 @@ def test_glpk_reads_an_exported_file(sense, tmp_path):
     assert glpk.glp_read_mps(problem, glpk.GLP_MPS_FILE, None, str(tmp_path / "model.mps")) == 0
     glpk.glp_simplex(problem, None)
     assert glpk.glp_get_obj_val(problem) == pytest.approx(fit().solution_.objective)
+
+
+@pytest.mark.parametrize(
+    ("interface", "name", "option"),
+    [("scip_direct", "scip", "limits/gap"), ("appsi_highs", "highs", "mip_rel_gap")],
+)
+def test_an_object_whose_interface_fails_on_a_qp_gives_way_to_the_built_in(interface, name, option):
+    need(name)
+    own = pyo.SolverFactory(interface)
+    own.options[option] = 0.25
+    solver = find_solver(own)
+    assert (solver.interface, solver.own, solver.options[option]) == (name, None, 0.25)

@@ -18,6 +18,7 @@ import dritr_models as dm
 from dritr_models import DRITR, KL, Groups, Means
 from dritr_models.algorithms.declared import Declared
 from dritr_models.backends.catalogue import Solver
+from dritr_models.backends.verified import solve_form
 from dritr_models.core.populations import Populations
 from dritr_models.core.risk import RampRisk
 
@@ -157,7 +158,7 @@ def test_the_model_and_the_dual_agree(name):
     fit = DRITR(1.5, alpha=0.05, **asked).fit(X, effect=effect, sample_weight=weights)
     model = dm.build_worst_case(fit.rule_, X, effect, 1.5, sample_weight=weights, **asked)
     populations = Declared.from_settings(fit.rule_.settings).on(fit.trial_)[1]
-    dual = populations.worst_case(gains(fit) - abs(effect), weights)
+    dual = populations.worst_case((gains(fit) - abs(effect)) / 2, weights)
     assert dm.solve_worst_case(model).value == pytest.approx(dual.value, abs=1e-5)
     assert model.x[7, "b"] == X.b[7]
 
@@ -233,6 +234,65 @@ def test_an_empty_set_names_a_radius_that_works():
     assert far.set_params(c=smallest).fit(X, effect=effect).c_ == smallest
 
 
+def test_the_worst_regret_is_the_worst_sites_and_rows_have_labels():
+    X, site, effect = trial()
+    X, asked = X.assign(site=site).rename("p{}".format), {"ambiguity": [Groups("site")]}
+    fit = DRITR(alpha=0.05, **asked).fit(X, effect=effect)
+    regret = pd.Series(effect.clip(0) - effect * fit.predict(X)).groupby(site).mean().max()
+    model = dm.build_worst_case(fit.rule_, X, effect, risk="regret", **asked)
+    assert dm.solve_worst_case(model).value == pytest.approx(-regret)
+    seen = []
+    DRITR(alpha=0.05, ambiguity=[lambda m: seen.append(m.label[7])]).fit(X, effect=effect)
+    assert {model.label[7], *seen} == {"p7"}
+
+
+def test_a_limit_that_cannot_bind_leaves_the_objective():
+    X, _, effect = trial()
+    slack = Means({"a": (-99, 99)})
+    for table, c, parts in ((X, 1.2, []), (table_for(Groups("site")), math.inf, [Groups("site")])):
+        plain, limited = (
+            DRITR(c, alpha=0.05, ambiguity=x).fit(table, effect=effect).solution_.objective
+            for x in (parts, [*parts, slack])
+        )
+        assert limited == pytest.approx(plain, abs=3e-3)
+
+
+@pytest.mark.parametrize(("solver", "finder"), [("scip", "scip"), ("highs", "ipopt")])
+def test_worst_cases_use_the_users_solver_or_say_why_not(solver, finder, monkeypatch):
+    def spy(*arguments):
+        answer = solve_form(*arguments)
+        used.append((answer.solver, arguments[3] is not None))
+        return answer
+
+    need(finder)
+    X, _, effect = trial(20)
+    used = []
+    monkeypatch.setattr("dritr_models.algorithms.population.solve_form", spy)
+    fit = DRITR(math.inf, alpha=0.3, ambiguity=[ball], solver=solver, time_limit=60)
+    notes = " ".join(fit.fit(X, effect=effect).notes_)
+    assert set(used[1:]) - {(finder, False)} == {(finder, True)}
+    assert ("found by ipopt" in notes) == (solver == "highs")
+
+
+def test_damped_steps_are_exported_without_their_damping(tmp_path):
+    X, effect = table_for(Groups("site"))[:30], trial()[2][:30]
+    fit = DRITR(alpha=1.0, ambiguity=[Groups("site")], accelerate=False).fit(X, effect=effect)
+    with pytest.warns(dm.DritrWarning):
+        paths = dm.export_steps(fit, tmp_path, X, effect=effect)
+    solved = fit.solution_.steps.groupby("iteration").objective.last()
+    again = [dm.Instance.load(path).solve().solution.objective for path in paths]
+    assert (again <= solved + 1e-6).all()
+    assert again[-1] == pytest.approx(solved.iloc[-1], abs=1e-5)
+
+
+def saddle_and_log(model):
+    model.side_constraints.add(
+        sum(model.share[i] * pyo.log(model.ratio[i]) for i in model.rows) >= -0.1
+    )
+    square = sum(model.share[i] * model.ratio[i] ** 2 for i in model.rows)
+    model.side_constraints.add(square - 3 * mean_of(model, "a") ** 2 <= 1.1)
+
+
 def adding(constraint):
     return lambda model: model.side_constraints.add(constraint(model))
 
@@ -247,7 +307,9 @@ def adding(constraint):
         ({"ambiguity": [KL(0.1)], "algorithm": "exact"}, dm.InputError, "exact model"),
         ({"ambiguity": [Means({"age": 1})]}, dm.InputError, "'age' was not found"),
         ({"ambiguity": [Means({"a": 60})]}, dm.InfeasibleError, "run only from"),
-        ({"ambiguity": [Means({"a": 1}), KL(0.01)]}, dm.InfeasibleError, "empty at any c"),
+        ({"ambiguity": [Means({"a": 1}), KL(0.01)]}, dm.InfeasibleError, "any c.*mean a.*KL"),
+        ({"ambiguity": [adding(lambda m: m.ratio[999] <= 2)]}, dm.EditError, "i in model.rows"),
+        ({"ambiguity": [saddle_and_log]}, dm.EditError, r"because of side_constraints\[2"),
         (
             {"ambiguity": [adding(lambda m: m.ratio[0] * m.ratio[1] <= 2)]},
             dm.EditError,
