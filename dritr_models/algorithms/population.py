@@ -130,6 +130,8 @@ class WrittenSet:
         except (SolverError, InputError) as error:
             found = _solve(model, automatic)
             reason = str(error).splitlines()[0].split(". ")[0].rstrip(".")
+            if asked.interface == "auto":
+                reason = "the solve failed with your solver_options"
             self.notes.append(
                 f"The ambiguity set's worst cases were found by {found.answer.solver}, with its "
                 f"usual options, because {reason}."
