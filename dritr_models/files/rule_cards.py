@@ -30,3 +30,5 @@ class Points(v1.Record):
     worth: PositiveFloat
     per: tuple[PositiveFloat | None, ...]
     """None for a yes-or-no feature, where it counts as 1."""
+    filled: tuple[str, ...] = ()
+    """The covariates that some fitting rows lacked."""

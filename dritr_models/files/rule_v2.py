@@ -69,6 +69,8 @@ class Split(Record):
     is_date: bool = False
     levels: tuple[str, ...] = ()
     other_levels: tuple[str, ...] = ()
+    missing: bool | None = None
+    """The answer for a missing cell, whatever the threshold says of the covariate's fill."""
     yes: "Split | Leaf"
     no: "Split | Leaf"
 

@@ -2,22 +2,36 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
+from itertools import combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyomo.environ as pyo
 
 from dritr_models.core.arrays import Mask
 from dritr_models.core.checks import check_count, check_number, listing
-from dritr_models.core.errors import EditError
+from dritr_models.core.errors import EditError, InfeasibleError
 from dritr_models.core.names import find_name
 from dritr_models.core.space import Label
 from dritr_models.core.trees import Axis, Question, TreeProblem
 from dritr_models.data.arms import find_arm
-from dritr_models.data.cells import label_key, match_labels
+from dritr_models.data.cells import label_key, match_labels, read_dates
 from dritr_models.formulations.editing import new_block
 from dritr_models.formulations.tree import weighted_sum
 from dritr_models.rules.tree import LAST_DIGITS
+
+
+@dataclass(frozen=True, eq=False)
+class ReadAxis(Axis):
+    """An axis, with what is known of the cells that it was read from."""
+
+    is_date: bool = False
+    filled: int | None = None
+    """The code that missing cells were given, if there were any."""
+    is_only_filled: bool = False
+    """Whether no known value has that code."""
 
 
 class TreeEdit:
@@ -35,7 +49,7 @@ class TreeEdit:
         """The problem with this edit in it; None if only the full model can hold it."""
         raise NotImplementedError
 
-    def _axis(self, problem: TreeProblem, name: str) -> int:
+    def axis_of(self, problem: TreeProblem, name: str) -> int:
         names = [axis.name for axis in problem.axes]
         return names.index(find_name(str(name), names, f"In {self}, covariate"))
 
@@ -50,16 +64,26 @@ class TreeEdit:
                     f"In {self}, {axis.name!r} has only {listing(x for x, _ in known)}."
                 )
             return np.isin(range(len(axis.levels)), [known[place][1] for place in places])
+        if isinstance(wanted, list | tuple | set) and len(wanted) == 1:
+            (wanted,) = wanted
         ends = wanted if isinstance(wanted, list | tuple) else (wanted, wanted)
+        if all(isinstance(end, bool | np.bool_) for end in ends):
+            ends = sorted(ends)
         if len(ends) != 2:
             raise EditError(f"In {self}, {axis.name!r} needs one number, or (lowest, highest).")
         matches, slack = np.ones(len(axis.values), dtype=bool), LAST_DIGITS * abs(axis.values).max()
         for sign, end in zip((1, -1), ends, strict=True):
             if end is not None:
-                end = float(end) if isinstance(end, bool | np.bool_) else end
-                end = check_number(f"In {self}, a value of {axis.name!r}", end)
-                matches &= sign * (axis.values - end) >= -slack
+                matches &= sign * (axis.values - self._number(axis, end)) >= -slack
         return matches
+
+    def _number(self, axis: Axis, value: Any) -> float:
+        if isinstance(value, bool | np.bool_):
+            return float(value)
+        is_date = isinstance(axis, ReadAxis) and axis.is_date
+        if is_date and isinstance(value, str | date | np.datetime64):
+            value = float(read_dates(pd.Series([value], name=axis.name))[0])
+        return check_number(f"In {self}, a value of {axis.name!r}", value)
 
 
 @dataclass(frozen=True)
@@ -69,13 +93,13 @@ class ForbidSplit(TreeEdit):
     name: str
 
     def write(self, model: pyo.ConcreteModel, problem: TreeProblem) -> None:
-        name = problem.axes[self._axis(problem, self.name)].name
+        name = problem.axes[self.axis_of(problem, self.name)].name
         new_block(model, "forbid_split").never = pyo.Constraint(
             model.branches, rule=lambda _, t: model.asks[t, name] == 0
         )
 
     def narrow(self, problem: TreeProblem) -> TreeProblem:
-        return replace(problem, forbidden=problem.forbidden | {self._axis(problem, self.name)})
+        return replace(problem, forbidden=problem.forbidden | {self.axis_of(problem, self.name)})
 
 
 @dataclass(frozen=True)
@@ -86,7 +110,7 @@ class RequireSplit(TreeEdit):
     """
 
     name: str
-    at: float | Sequence[Label] | str | None = None
+    at: float | Sequence[Label] | str | date | None = None
     node: int = 1
 
     def __post_init__(self) -> None:
@@ -96,7 +120,7 @@ class RequireSplit(TreeEdit):
         if self.node not in model.branches:
             raise EditError(f"{self} needs a depth of at least {int(self.node).bit_length()}.")
         axis, block = (
-            problem.axes[self._axis(problem, self.name)],
+            problem.axes[self.axis_of(problem, self.name)],
             new_block(model, "require_split"),
         )
         block.asked = pyo.Constraint(expr=model.asks[self.node, axis.name] == 1)
@@ -108,7 +132,7 @@ class RequireSplit(TreeEdit):
             )
 
     def narrow(self, problem: TreeProblem) -> TreeProblem | None:
-        j, question = self._axis(problem, self.name), self.question(problem)
+        j, question = self.axis_of(problem, self.name), self.question(problem)
         if self.node > 1 or problem.first is not None:
             return None
         return replace(problem, first=j if question is None else question)
@@ -116,13 +140,27 @@ class RequireSplit(TreeEdit):
     def question(self, problem: TreeProblem) -> Question | None:
         if self.at is None:
             return None
-        axis = problem.axes[j := self._axis(problem, self.name)]
+        axis = problem.axes[j := self.axis_of(problem, self.name)]
         said = self._matches(axis, self.at if axis.levels else (None, self.at))
         if said.all() or not said.any():
             raise EditError(f"{self} would send every patient the same way. Choose another value.")
         if axis.levels:
             return Question(j, frozenset(np.flatnonzero(said).tolist()))
-        return Question(j, int(said.sum()) - 1, check_number("at", self.at))
+        return Question(j, int(said.sum()) - 1, self._number(axis, self.at))
+
+
+def check_requirements(edits: Sequence[Any], problem: TreeProblem) -> None:
+    """Refuse two different questions at one node."""
+    required = [edit for edit in edits if isinstance(edit, RequireSplit)]
+    for one, other in combinations(required, 2):
+        axes = {edit.axis_of(problem, edit.name) for edit in (one, other)}
+        questions = {edit.question(problem) for edit in (one, other)} - {None}
+        if one.node == other.node and max(len(axes), len(questions)) > 1:
+            raise InfeasibleError(
+                f"{one} and {other} ask different questions at one node. Remove one, or give it "
+                "another node.",
+                (repr(one), repr(other)),
+            )
 
 
 @dataclass(frozen=True)
@@ -172,8 +210,11 @@ class FixArm(TreeEdit):
     def _barred(self, problem: TreeProblem) -> Mask:
         group = np.ones(len(problem.weights), dtype=bool)
         for name, wanted in self.where.items():
-            axis = problem.axes[self._axis(problem, name)]
-            group &= self._matches(axis, wanted)[axis.codes]
+            axis = problem.axes[self.axis_of(problem, name)]
+            matches = self._matches(axis, wanted)
+            if isinstance(axis, ReadAxis) and axis.is_only_filled:
+                matches[axis.filled] = False
+            group &= matches[axis.codes]
         if not group.any():
             raise EditError(f"No patient is in the group of {self}, so it would have no effect.")
         arm = find_arm(self.arm, problem.arms, repr(self))

@@ -10,7 +10,7 @@ import pandas as pd
 from dritr_models.core.arrays import Array
 from dritr_models.core.round_numbers import tidy, written
 from dritr_models.core.space import Arms
-from dritr_models.data.features import Feature
+from dritr_models.data.features import Covariate, Feature
 
 _DECIMALS = 9
 """Totals that agree this far are tied, as they are on paper: 0.1 + 0.2 is not above 0.3."""
@@ -24,6 +24,19 @@ class Points:
     """One point, on the scale of the score."""
     per: tuple[float | None, ...]
     """How much of each feature earns its points: 10 years, say. None if it is a yes or a no."""
+    filled: tuple[str, ...] = ()
+    """The covariates that some fitting rows lacked."""
+
+    def legend(self, covariates: Sequence[Covariate]) -> list[str]:
+        """How to count a date, and what to use for a missing cell."""
+        lines = []
+        for c in covariates:
+            if c.kind == "date":
+                lines.append(f"Count {c.name} in days since 1970-01-01.")
+            if c.name in self.filled:
+                fill = c.fill if isinstance(c.fill, str) else f"{c.fill:.7g}"
+                lines.append(f"If {c.name} is missing, use {fill}.")
+        return lines
 
     def on_paper(self, scores: Array) -> Array:
         return self.worth * np.round(scores / self.worth, _DECIMALS)

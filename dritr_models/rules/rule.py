@@ -176,6 +176,9 @@ class Rule:
 
     def __repr__(self) -> str:
         heading, formula = self.policy.describe(self.arms)
+        if isinstance(self.policy, Linear) and self.policy.points:
+            used = [c for c in self.covariates if c.name in self.policy.needs]
+            formula = "\n".join([formula, *self.policy.points.legend(used)])
         if "event" in self.sources:
             heading += f"\n{self.direction}"
         return f"{heading}\n\n{textwrap.indent(formula, '  ')}".rstrip()

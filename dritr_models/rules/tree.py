@@ -35,8 +35,13 @@ class Split:
     levels: tuple[str, ...] = ()
     other_levels: tuple[str, ...] = ()
     """Those on the no side that can reach this question."""
+    missing: bool | None = None
+    """The answer for a missing cell, if any fitting row with one came this way."""
 
     def condition(self, answer: bool) -> str:
+        return self._comparison(answer) + (" or missing" if answer == self.missing else "")
+
+    def _comparison(self, answer: bool) -> str:
         if self.threshold is None:
             levels = self.levels if answer else self.other_levels
             names = levels[0] if len(levels) == 1 else f"{', '.join(levels[:-1])} or {levels[-1]}"
@@ -50,7 +55,15 @@ class Split:
     def holds(self, values: Array | Index, covariate: Covariate, center: float = 0.0) -> Mask:
         if self.threshold is None:
             return np.isin(covariate.levels, self.levels)[np.asarray(values, dtype=np.intp)]
-        return values <= self.threshold + LAST_DIGITS * (abs(self.threshold) + abs(center))
+        said = values <= self.threshold + LAST_DIGITS * (abs(self.threshold) + abs(center))
+        if self.missing is None:
+            return said
+        return np.where(is_fill(values, covariate), self.missing, said)
+
+
+def is_fill(values: Array | Index, covariate: Covariate) -> Mask:
+    fill = float(covariate.fill)
+    return abs(values - fill) <= 8 * LAST_DIGITS * abs(fill)
 
 
 Path = tuple[tuple[Split, bool], ...]
@@ -167,4 +180,7 @@ def decode(
 def _in_words(path: Path) -> str:
     """A later question that narrows an earlier one stands in for it."""
     latest = {(x.covariate, x.threshold is None or yes): x.condition(yes) for x, yes in path}
-    return " and ".join(latest.values()) or "everyone"
+    words = list(latest.values())
+    if len(words) > 1:
+        words = [f"({x})" if x.endswith(" or missing") else x for x in words]
+    return " and ".join(words) or "everyone"

@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import count, permutations
 
 import numpy as np
 import pandas as pd
 
+from dritr_models.backends.tolerances import ROUNDING
 from dritr_models.core.arrays import Array, Index
 from dritr_models.core.errors import InputError
 from dritr_models.core.trees import SHARE_ROUNDING, Axis, Branch, Limit, Node, TreeProblem
 from dritr_models.data.by_arm import Cap
-from dritr_models.data.encoding import Encoding
 from dritr_models.data.features import Covariate
 from dritr_models.data.trial import Trial
 from dritr_models.formulations.capacity import RateGap
-from dritr_models.rules.tree import LAST_DIGITS, Leaf, Split, Tree, decode
+from dritr_models.formulations.tree_edits import ReadAxis
+from dritr_models.methods.filled import filled_cells
+from dritr_models.rules.tree import LAST_DIGITS, Leaf, Split, Tree, decode, is_fill
 
 _MOST_SHARES = 50_000_000
 """Limits, times rows, times arms: 400 MB, of which the search holds a few copies."""
@@ -42,7 +45,7 @@ def tree_problem(
                 )
         start += len(sizes)
     return TreeProblem(
-        axes=tuple(_axis(c, trial.encoding, features) for c in trial.encoding.covariates),
+        axes=tuple(_axis(c, trial, features) for c in trial.encoding.covariates),
         arms=trial.arms,
         rewards=np.pad(rewards, ((0, extra), (0, 0))),
         weights=np.pad(weights, (0, extra)),
@@ -72,7 +75,8 @@ def _limits(
                 yield Limit(name, one / one.sum() - other / other.sum(), arm, gap.limit)
 
 
-def _axis(covariate: Covariate, encoding: Encoding, features: Array) -> Axis:
+def _axis(covariate: Covariate, trial: Trial, features: Array) -> Axis:
+    encoding, missing = trial.encoding, filled_cells(trial, covariate.name)
     values, center = decode(covariate, encoding, features)
     codes, distinct = pd.factorize(values)  # for few values, far quicker than sorting the rows
     order = np.argsort(distinct)
@@ -84,12 +88,19 @@ def _axis(covariate: Covariate, encoding: Encoding, features: Array) -> Axis:
         )
         if not is_new.all():
             distinct, codes = distinct[is_new], (is_new.cumsum() - 1)[codes]
-        return Axis(covariate.name, codes, distinct)
+        axis = ReadAxis(covariate.name, codes, distinct, is_date=covariate.kind == "date")
+        if not missing or not (at_fill := is_fill(distinct, covariate)).any():
+            return axis
+        fitting = decode(covariate, encoding, (trial.whole or trial).features)[0]
+        is_only_filled = bool(is_fill(fitting, covariate).sum() <= missing)
+        return replace(axis, filled=int(at_fill.argmax()), is_only_filled=is_only_filled)
     factors = [feature.factors[0] for feature in encoding.features]
     own = {factor.level for factor in factors if factor.covariate == covariate.name}
     shared = tuple(level for level in covariate.levels if level not in own)
     levels = tuple((covariate.levels[code],) if code else shared for code in distinct)
-    return Axis(covariate.name, codes, np.arange(len(distinct), dtype=float), levels)
+    filled = next((j for j, x in enumerate(levels) if missing and covariate.fill in x), None)
+    places = np.arange(len(distinct), dtype=float)
+    return ReadAxis(covariate.name, codes, places, levels, filled=filled)
 
 
 def as_policy(
@@ -108,7 +119,13 @@ def as_policy(
         question, axis = node.question, problem.axes[node.question.axis]
         name, answers = axis.name, problem.answers(question, rows)
         seen = np.arange(len(axis.values)) if as_asked else axis.codes[rows]
-        said = question.holds(seen)
+        said, missing = question.holds(seen), None
+        if isinstance(axis, ReadAxis) and (is_filled := seen == axis.filled).any():
+            missing, known = bool(said[is_filled][0]), said[~is_filled]
+            # No new patient's own value will be a fill of many digits, so it can be set aside.
+            is_apart = axis.is_only_filled and not _is_short(float(named[name].fill))
+            if is_apart and known.any() and not known.all():
+                seen, said = seen[~is_filled], known
         if not axis.levels:
             threshold = question.threshold
             if threshold is None:
@@ -118,7 +135,7 @@ def as_policy(
                 convert(node.yes, rows[answers], possible),
                 convert(node.no, rows[~answers], possible),
             )
-            return Split(name, yes, no, threshold, named[name].kind == "date")
+            return Split(name, yes, no, threshold, named[name].kind == "date", missing=missing)
         ayes, noes = (
             {x for code in np.unique(seen[side]) for x in axis.levels[code]}
             for side in (said, ~said)
@@ -128,11 +145,16 @@ def as_policy(
         here = possible.get(name, named[name].levels)
         levels = tuple(x for x in here if x in ayes or (is_larger and x not in noes))
         others = tuple(x for x in here if x not in levels)
+        missing = missing if named[name].fill in here else None
         yes = convert(node.yes, rows[answers], possible | {name: levels})
         no = convert(node.no, rows[~answers], possible | {name: others})
-        return Split(name, yes, no, levels=levels, other_levels=others)
+        return Split(name, yes, no, levels=levels, other_levels=others, missing=missing)
 
     return Tree(convert(tree, np.arange(len(problem.weights)), {}), len(problem.arms))
+
+
+def _is_short(number: float) -> bool:
+    return math.isclose(number, float(f"{number:.7g}"), rel_tol=ROUNDING)
 
 
 def round_between(low: float, high: float, center: float = 0.0) -> float:

@@ -25,7 +25,8 @@ from dritr_models.formulations.capacity import RateGap
 from dritr_models.formulations.editing import Edit, apply_edits, edit_name
 from dritr_models.formulations.history import accept_state, edits_in_force
 from dritr_models.formulations.tree import add_population, build_tree
-from dritr_models.formulations.tree_edits import TreeEdit
+from dritr_models.formulations.tree_edits import RequireSplit, TreeEdit, check_requirements
+from dritr_models.methods.trees.grafts import grafts
 from dritr_models.methods.trees.options import TreeOptions, TreeResult
 from dritr_models.methods.trees.problem import as_policy, tree_problem
 from dritr_models.methods.trees.tuning import DEPTHS, choose_size, leaf_sizes
@@ -37,6 +38,7 @@ from dritr_models.rules.tree import Tree
 SEARCH_SECONDS = 30.0
 """The limit on a fit's searches, when none is given."""
 _TUNING_SHARE = 1 / 3
+_STARTS = 2
 _SOME_POPULATIONS = (
     "Of the declared set, this model holds only the worst populations that a fit meets. `solve` "
     "adds any others that it needs, but an exported file's optimum is a lower bound."
@@ -101,7 +103,14 @@ class TreeTask:
         unlike += [replace(problem, depth=depth) for depth in range(problem.depth)]
         trees = [best_tree(other, until, quick=True).tree for other in unlike]
         others = dict.fromkeys(problem.simplify(tree) for tree in trees if tree is not None)
-        return replace(best, others=tuple(sorted(others, key=problem.risk)))
+        starts = list(others)
+        deeper = [x for x in self.edits if isinstance(x, RequireSplit) and x.node > 1]
+        if deeper:
+            starts = [best.tree, *starts]
+            for edit in sorted(deeper, key=lambda x: x.node):
+                starts = [x for tree in starts for x in grafts(problem, tree, edit)]
+                starts = sorted(filter(problem.allows, set(starts)), key=problem.risk)[:_STARTS]
+        return replace(best, others=tuple(sorted(starts, key=problem.risk)))
 
     def _search(self, deadline: float) -> Best:
         problem, first = self.problem, self.problem.first
@@ -139,6 +148,7 @@ def prepare_tree(trial: Trial, options: TreeOptions, engine: Engine) -> TreeTask
     else:
         problem = replace(problem, populations=ambiguity)
     problem, is_searchable = replace(problem, centring=declared.risk), True
+    check_requirements(edits, problem)
     for edit in edits:
         narrowed = edit.narrow(problem) if isinstance(edit, TreeEdit) else None
         problem, is_searchable = narrowed or problem, is_searchable and narrowed is not None
