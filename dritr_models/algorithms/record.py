@@ -16,7 +16,7 @@ _EDITED = "the optimum of an edited loss, in place of "
 def with_record(solution: Solution, point: Iterate) -> Solution:
     """`solution` with its steps and shadow prices. Only a continuous optimum has prices."""
     is_optimum = solution.status in (Status.OPTIMAL, Status.STATIONARY)
-    is_optimum &= not solution.model_class.startswith("MI")  # its integers may have been held
+    is_optimum &= not solution.has_integers  # its integers may have been held
     return replace(
         solution,
         models=tuple(Step(*(getattr(x, f.name) for f in fields(Step))) for x in point.steps),

@@ -75,6 +75,10 @@ class Solution:
         return {public.get(key, key): x for key, x in asdict(self).items() if key != "log"}
 
     @property
+    def has_integers(self) -> bool:
+        return self.model_class.startswith("MI")
+
+    @property
     def duals(self) -> pd.Series:
         """The change in `objective` per unit added to a constraint's side or a variable's bound."""
         return pd.Series(self.shadow_prices, dtype=float, name="dual")

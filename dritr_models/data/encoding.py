@@ -50,6 +50,8 @@ class Encoding:
     """Plain features first, then those of the requested terms."""
     center: Array
     spread: Array
+    filled: dict[str, int]
+    """By column, how many missing cells of the fitting rows were filled."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -126,7 +128,8 @@ def learn_encoding(
         _check_width(len(features) - len(constant), len(frame))
         found = redundant_columns(Design.dense(matrix))
         redundant = [j - 1 for j in found if j - 1 not in constant]
-    notes = note_filled({covariate.name: count for covariate, _, count in learned})
+    filled = {covariate.name: count for covariate, _, count in learned}
+    notes = note_filled(filled)
     notes += [x for c, codes, _ in learned for x in note_levels(c, frame[c.name], codes)]
     single = [c.name for c in covariates.values() if len(c.levels) == 1]
     if dropped := single + [features[j].name for j in constant]:
@@ -151,7 +154,8 @@ def learn_encoding(
         )
     used = {name for feature in chosen for name in feature.covariates}
     needed = tuple(covariate for name, covariate in covariates.items() if name in used)
-    return Encoding(tuple(names), needed, chosen, center[kept], spread[kept]), matrix, notes
+    encoding = Encoding(tuple(names), needed, chosen, center[kept], spread[kept], filled)
+    return encoding, matrix, notes
 
 
 def _check_width(features: int, rows: float) -> None:

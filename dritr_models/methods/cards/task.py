@@ -31,7 +31,6 @@ from dritr_models.methods.cards.holding import changed, without
 from dritr_models.methods.cards.scale import points_of, with_round_cutoffs, without_idle_arms
 from dritr_models.methods.cards.search import CardSearch, Proposal
 from dritr_models.methods.cards.tuning import free_fit, tuned_as
-from dritr_models.methods.filled import filled_cells
 from dritr_models.methods.limits.assessment import assess, users_penalty
 from dritr_models.methods.limits.limited import Limited
 from dritr_models.methods.robust import RobustTask, note_status
@@ -216,7 +215,7 @@ class Carded(Generic[R]):
         for edit in chosen.stepped.edits:
             if isinstance(edit, IntegerPoints) and (edit.arm is None or len(self.space.arms) == 2):
                 points = points_of(edit, features, self.space, chosen.worth)
-                filled = (c.name for c in encoding.covariates if filled_cells(self.trial, c.name))
+                filled = (c.name for c in encoding.covariates if encoding.filled[c.name])
                 return replace(points, filled=tuple(filled))
         return None
 

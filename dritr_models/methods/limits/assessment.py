@@ -30,7 +30,7 @@ def assess(free: Fit[R], fit: Fit[R], rule: Array, engine: Engine) -> Fit[R]:
         point = Iterate(theta, problem.penalty.value(theta))
         if engine.edits:
             point = solve_convex(RampRisk.at(problem.tuned(c=1.0), theta).majorant(), pinned).point
-        objective = RampRisk.at(problem, theta).value + point.penalty
+        objective = RampRisk.at(problem, theta).unrounded().value + point.penalty
         if solution.form == "exact":
             objective = decision_risk(problem, problem.decide(theta))
             objective += point.penalty - problem.penalty.value(theta)

@@ -17,7 +17,6 @@ from dritr_models.data.features import Covariate
 from dritr_models.data.trial import Trial
 from dritr_models.formulations.capacity import RateGap
 from dritr_models.formulations.tree_edits import ReadAxis
-from dritr_models.methods.filled import filled_cells
 from dritr_models.rules.tree import LAST_DIGITS, Leaf, Split, Tree, decode, is_fill
 
 _MOST_SHARES = 50_000_000
@@ -76,7 +75,7 @@ def _limits(
 
 
 def _axis(covariate: Covariate, trial: Trial, features: Array) -> Axis:
-    encoding, missing = trial.encoding, filled_cells(trial, covariate.name)
+    encoding, missing = trial.encoding, trial.encoding.filled[covariate.name]
     values, center = decode(covariate, encoding, features)
     codes, distinct = pd.factorize(values)  # for few values, far quicker than sorting the rows
     order = np.argsort(distinct)
