@@ -156,7 +156,8 @@ def _load_rule(model: pyo.ConcreteModel, original: Array) -> Array:
     named = loaded[named_arms(model.origin.space)].reshape(-1)  # a view
     for j, variable in enumerate(rule_variables(model)):
         if not variable.fixed:
-            inside = float(np.clip(named[j], variable.lb, variable.ub))
+            low = -np.inf if variable.lb is None else variable.lb
+            inside = float(np.clip(named[j], low, variable.ub))
             variable.set_value(round(inside) if variable.is_integer() else inside)
         named[j] = variable.value
     return loaded

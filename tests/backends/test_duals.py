@@ -78,6 +78,7 @@ def test_a_robust_rules_prices_are_those_of_its_risk(algorithm):
 
 
 def test_a_suffix_is_filled_afresh_and_a_fixed_variable_has_a_price():
+    need("ipopt")
     model = learner("huber", *limits()).build_model(X, Y, **DESIGN)
     model.dual = pyo.Suffix(direction=pyo.Suffix.IMPORT)
 

@@ -344,10 +344,11 @@ def test_a_header_may_have_a_line_break(name, end, dritr):
 
 
 @pytest.mark.parametrize("dtype", ["object", "string", "category"])
-def test_a_rule_is_applied_without_arrow(dtype):
+def test_a_rule_is_applied_without_arrow(dtype, tmp_path):
+    (tmp_path / "pyarrow.py").write_text("raise ImportError")
     patients = {"age": ["50", " NA"], "site": ["north", "South"], "seen": ["1970-01-11"] * 2}
     script = (
-        "import sys; sys.modules.update(pyarrow=None); import pandas, dritr_models as dm;"
+        f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import pandas, dritr_models as dm;"
         f"table = pandas.DataFrame({patients}, dtype={dtype!r});"
         "print(*dm.load_rule(sys.argv[1]).decision_function(table))"
     )
