@@ -20,13 +20,12 @@ from dritr_models.methods.a_learning.sandwich import Regression, derivatives, in
 _FEWEST_IN_ARM = 8
 _WORTHWHILE = 1.1
 """The variance of squared loss over Huber's, below which there is nothing to gain."""
-_OVERWHELMING, _OFTEN_FAR = 3.5, 0.065
-"""The same ratio, and the share of an arm's outcomes that are far, above which even arms of one
-shape have tails that differ widely by chance. Two outcomes can make the ratio alone."""
+_OVERWHELMING = 3.5
+"""The same ratio, above which even arms of one shape have tails that differ widely by chance."""
 _FARTHEST, _LOPSIDED = 40, 0.02
 """How many far outcomes on a side are counted by arm, and the level that the arms share."""
 _COSTLY = 8.0
-"""The ratio of variances above which a false alarm costs so much that this level falls."""
+"""The arms' typical ratio, above which a false alarm costs so much that this level falls."""
 _FAR, _SUSPECT, _WILD = 3.0, 40.0, 400.0
 """Sizes of a residual, in units of δ, which is 1.345 robust SDs."""
 _PATIENTS_PER_ERROR, _MOST_ERRORS = 90, 3.5
@@ -67,8 +66,7 @@ class _Arm:
     @property
     def is_overwhelming(self) -> bool:
         is_two_sided = min(self.size.max(), -self.size.min()) > _FAR
-        far = self.shares @ (np.abs(self.size) > _FAR)
-        return bool(is_two_sided and far > _OFTEN_FAR and self.gain > _OVERWHELMING)
+        return bool(is_two_sided and self.gain > _OVERWHELMING)
 
     def tail(self, side: int) -> tuple[float, float]:
         """The mean of what Huber discounts on one side, and its mean square, two rows drawn in."""
@@ -106,8 +104,10 @@ def weigh_huber(regression: Regression, loss: Loss, theta: Array) -> HuberCase:
     if p < max(0.2 / max(shared, 1.0) ** 2, 1e-4):
         reason = f"the Huber fit differs from the mean's by more than chance (p = {p:.2g})"
         return HuberCase(False, reason, notes)
-    are_alike = all(arm.is_overwhelming for arm in arms) or _tails_match(arms)
-    if not is_wild and (not are_alike or _is_lopsided(size, trial.received, shared)):
+    typical = math.prod(arm.gain for arm in arms) ** (1 / len(arms))
+    are_overwhelming = typical > _COSTLY and all(arm.is_overwhelming for arm in arms)
+    are_alike = are_overwhelming or _tails_match(arms)
+    if not is_wild and (not are_alike or _is_lopsided(size, trial.received, typical)):
         reason = "the arms' extreme outcomes may differ, and Huber loss would discount them"
         return HuberCase(False, reason, notes)
     if gain < _WORTHWHILE:
@@ -132,9 +132,9 @@ def _tails_match(arms: list[_Arm]) -> bool:
     return True
 
 
-def _is_lopsided(size: Array, received: Mask, shared: float) -> bool:
+def _is_lopsided(size: Array, received: Mask, gain: float) -> bool:
     """Whether one arm holds too many of the farthest outcomes. No tail is too heavy for a count."""
-    level = _LOPSIDED / received.shape[1] / max(shared / _COSTLY, 1.0) ** 3
+    level = _LOPSIDED / received.shape[1] / max(gain / _COSTLY, 1.0) ** 3
     for side in (-size, size):
         far = np.flatnonzero(side > _FAR)
         counts = received[far[np.argsort(-side[far])[:_FARTHEST]]].cumsum(axis=0).astype(int)
