@@ -56,11 +56,16 @@ def describe_measure(measure: object, horizon: float) -> str:
     return f"being event-free at {horizon:g}"
 
 
+def is_structured(y: Any) -> bool:
+    """Whether `y` holds the status too, as in scikit-survival."""
+    return bool(getattr(getattr(y, "dtype", None), "names", None))
+
+
 def split_structured(y: Any, status: Any) -> tuple[Any, Any]:
-    """The times and statuses, from a structured array if `y` is one, as in scikit-survival."""
-    fields = getattr(getattr(y, "dtype", None), "names", None)
-    if fields is None:
+    """The times and statuses, from a structured array if `y` is one."""
+    if not is_structured(y):
         return y, status
+    fields = y.dtype.names
     flags = [name for name in fields if y.dtype[name].kind == "b"]
     if len(fields) != 2 or len(flags) != 1 or status is not None:
         raise InputError(

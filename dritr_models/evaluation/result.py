@@ -132,11 +132,6 @@ class Evaluation:
         return constant_rivals(self.held, caps) + random_rivals(self.held, caps)
 
     @property
-    def policy_names(self) -> dict[str, str]:
-        """Each rival in words, by its row in the table."""
-        return {rival.row: rival.words for rival in self.rivals}
-
-    @property
     def ambiguity(self) -> Ambiguity:
         return curves.ambiguity_of(self.settings)
 

@@ -19,6 +19,7 @@ from dritr_models.data.folds import independent_units
 from dritr_models.data.missing_codes import codes_of, empty_codes
 from dritr_models.data.outcomes import as_event
 from dritr_models.data.reading import read_trial
+from dritr_models.data.survival import is_structured
 from dritr_models.data.tables import as_frame, get_column, has_column
 from dritr_models.data.trial import Trial
 from dritr_models.evaluation.procedure import each_part, final_estimator, is_frame
@@ -90,7 +91,7 @@ def _as_at_fit(rule: Rule, X: Any, rows: dict[str, Any]) -> dict[str, Any]:
     given = dict(rows)
     if isinstance(X, pd.DataFrame):
         for role in _COLUMN_ROLES:
-            if role == "status" and _is_structured(given["y"]):
+            if role == "status" and is_structured(given["y"]):
                 continue
             source = rule.sources.get(role)
             names = [x for x in each_part([source]) if isinstance(x, str)]
@@ -106,7 +107,7 @@ def _as_at_fit(rule: Rule, X: Any, rows: dict[str, Any]) -> dict[str, Any]:
             "cross-validation, first call sklearn.set_config(enable_metadata_routing=True), or "
             "keep the arms in a column of X and fit with treatment='that column'."
         )
-    if rule.settings.get("horizon") and not _is_structured(given["y"]):
+    if rule.settings.get("horizon") and not is_structured(given["y"]):
         if given.get("status") is None:
             raise InputError(
                 "A time that is compared up to a horizon needs each patient's status: name it with "
@@ -115,11 +116,6 @@ def _as_at_fit(rule: Rule, X: Any, rows: dict[str, Any]) -> dict[str, Any]:
         if isinstance(given["status"], str) and not given["status"]:
             given["status"] = np.ones(len(given["y"]), dtype=bool)
     return given
-
-
-def _is_structured(y: Any) -> bool:
-    """Whether `y` holds the status too, as in scikit-survival."""
-    return bool(getattr(getattr(y, "dtype", None), "names", None))
 
 
 def _status_as_at_fit(rule: Rule, column: pd.Series) -> pd.Series:
